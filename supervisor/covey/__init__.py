@@ -1,0 +1,1 @@
+"""Covey runs many sandboxed AI-agent capsules on one Linux host."""

@@ -1,0 +1,15 @@
+"""The one error that users are meant to see."""
+
+
+class CoveyError(Exception):
+    """A refusal or failure with a stable code, a cause and, where there is one, a remedy."""
+
+    def __init__(self, code: str, message: str, hint: str | None = None) -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        headline = f"error[{self.code}]: {self.message}"
+        return f"{headline}\n  hint: {self.hint}" if self.hint else headline

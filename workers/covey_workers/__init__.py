@@ -1,0 +1,1 @@
+"""The processes that run guest code. Nothing here imports the supervisor."""

@@ -1,0 +1,137 @@
+"""The wire contract between the supervisor and its workers.
+
+Envelopes are the same for every worker. What they carry is a `Body`: the shared ones are here, and
+each kind of worker keeps its own in its `contract` module. Bodies stay encoded inside an envelope
+until the receiver, which knows what this worker may say, decodes them against that type.
+"""
+
+import struct
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+"""ZeroMQ drops the connection of a worker that sends a larger message."""
+
+# The slate is a memory file that a worker shares with the supervisor. It outlives the worker, so it
+# tells which calls had started when the worker died, whatever became of the messages in flight.
+SLATE_MARK = struct.Struct("Q")
+SLATE_STARTED = 0
+"""Offset of the id of the last call that the worker began."""
+SLATE_RECALLED = 8
+"""Offset of the id up to which the supervisor has taken back the calls not yet begun."""
+SLATE_BIRTH = 16
+"""Offset of the encoded `Birth`."""
+
+
+class Body(Struct, tag=True, omit_defaults=True):
+    """Base of every setup, request, result, question and answer."""
+
+
+class Fault(Body):
+    """The named error with which a request ends when it has no result.
+
+    The pool's own codes are `interrupted`, `timeout`, `canceled` and `restart_limit`. The gate's are
+    `unknown_tool`, `input_refused`, `protected_path` and `denied`. A code that starts with `E-` is a
+    documented error code, and `resource_limit` is a kill that names its manifest field in `detail`.
+    """
+
+    code: str
+    message: str
+    detail: str | None = None
+
+
+class FaultError(Exception):
+    """Raised in a worker to end the current request, or the worker's start, with a `Fault`."""
+
+    def __init__(self, code: str, message: str, detail: str | None = None) -> None:
+        super().__init__(message)
+        self.fault = Fault(code, message, detail)
+
+
+class Attachment(Struct, array_like=True):
+    """A file in the work folder that a tool wants the model to see."""
+
+    media_type: str
+    path: str
+
+
+class ToolResult(Body, gc=False):
+    """`tool-result` of `murmur:tool/run`."""
+
+    status: Literal["passed", "failed", "error"]
+    summary: str | None = None
+    data: str | None = None
+    data_path: str | None = None
+    truncated: bool = False
+    metadata: tuple[tuple[str, str], ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+
+    def meta(self, key: str) -> str | None:
+        """The first metadata value under `key`; an empty one counts as absent."""
+        return next((value for name, value in self.metadata if name == key), None) or None
+
+
+class Birth(Struct):
+    """What a new worker finds on its slate. The spawner passes the slate on without reading it."""
+
+    address: str
+    secret: bytes
+    """The worker's routing id: known only to it and the supervisor, and good for one process."""
+    setup: Raw
+
+    def __repr__(self) -> str:
+        return f"Birth(address={self.address!r}, secret=[redacted])"
+
+
+class Calls(Struct, tag=1, array_like=True):
+    """To a worker: requests to run in order, as (id, body). Ids rise."""
+
+    calls: list[tuple[int, Raw]]
+    hold: bool
+    """All of them are idempotent, so their results may travel together."""
+
+
+class Answer(Struct, tag=2, array_like=True):
+    """To a worker: the reply to its `Ask`."""
+
+    ask_id: int
+    body: Raw
+
+
+class Abort(Struct, tag=3, array_like=True):
+    """To a worker that runs many calls at once: give this one up."""
+
+    call_id: int
+
+
+class Ready(Struct, tag=4, array_like=True):
+    """From a worker: it takes calls now or, with a fault, it never can."""
+
+    refusal: Fault | None = None
+
+
+class Results(Struct, tag=5, array_like=True):
+    """From a worker: (call id, body) of finished calls."""
+
+    results: list[tuple[int, Raw]]
+    busy_secs: float
+    """The time they took together, from which the pool sizes its batches."""
+
+
+class Ask(Struct, tag=6, array_like=True):
+    """From a worker: a question raised by call `call_id`. With `ask_id` 0 it wants no answer."""
+
+    ask_id: int
+    call_id: int
+    body: Raw
+
+
+class Returned(Struct, tag=7, array_like=True):
+    """From a worker: it saw the recall mark in time, and did not begin this call."""
+
+    call_id: int
+
+
+ToWorker = Calls | Answer | Abort
+FromWorker = Ready | Results | Ask | Returned
