@@ -1,0 +1,1 @@
+"""The supervisor's side of model calls: drivers, retries and credentials."""

@@ -1,0 +1,90 @@
+"""Murmur's driver JSON, the one form in which Covey holds a conversation, whatever the provider.
+
+Blocks are plain dicts because a driver's blocks must be replayed unmodified, unknown ones too:
+`text {text}`, `tool_call {id, name, input}`, `thinking {text, signature}` and
+`image {source: {type: "base64", media_type, data}}`.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Block = dict[str, Any]
+
+UNPARSED_INPUT = "unparsed_input"
+"""On a `tool_call` block: the model's arguments, which were not a JSON object. Such a call must not run."""
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """One message. Replace it to change it: what was sent once is remembered by identity."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: list[Block]
+    tool_call_id: str | None = None
+    is_error: bool | None = None
+    acknowledged_safety_checks: list[dict[str, Any]] | None = None
+
+
+class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    """A tool as the model sees it."""
+
+    name: str
+    parameters: dict[str, Any]
+    description: str | None = None
+    provider_tool: dict[str, Any] | None = None
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """The provider's counts. One that it did not report is None, never zero."""
+
+    input_tokens: int | None = None
+    """Uncached input only."""
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    thinking_tokens: int | None = None
+    """Part of `output_tokens`."""
+
+    @property
+    def total(self) -> int | None:
+        """What the call spent and what now fills the context, or None if the caller must estimate."""
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        cached = (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
+        return self.input_tokens + self.output_tokens + cached
+
+
+class Reply(Struct, omit_defaults=True):
+    """A whole answer. With `tool_call` it has at least one such block, each with an id, name and input."""
+
+    stop_reason: Literal["end_turn", "tool_call", "max_tokens"]
+    content: list[Block]
+    usage: Usage = Usage()
+    attempts: int = 1
+
+    @property
+    def text(self) -> str:
+        """The text blocks, one to a line."""
+        return "\n".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def tool_calls(self) -> list[Block]:
+        """The `tool_call` blocks, in the model's order."""
+        return [block for block in self.content if block["type"] == "tool_call"]
+
+
+class Failure(Struct, omit_defaults=True):
+    """Why a call has no reply, in the fields of the trace's `inference` event. Keys are redacted."""
+
+    error_code: Literal["credential_rejected", "driver_error", "driver_failed", "malformed_response"]
+    error: str
+    provider_status: int | None = None
+    retry_stopped: Literal["max_retries", "retry_after", "deadline"] | None = None
+    attempts: int = 1
+    lost: bool = False
+    """The provider may have done the last attempt's work, so it is charged in full."""
+
+
+def text_block(text: str) -> Block:
+    """A block of plain text."""
+    return {"type": "text", "text": text}
