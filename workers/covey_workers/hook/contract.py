@@ -1,0 +1,181 @@
+"""What the supervisor and a hook worker say to each other.
+
+The events mirror the records of `murmur:hook/lifecycle` field by field, so the worker can hand any
+of them to the guest by one rule.
+"""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from covey_workers.messages import Body
+
+Arm = Literal["none", "replace-context", "write-manifests", "artifact", "reopen-task", "seed-context", "deny"]
+Insertion = Literal["replace-context", "seed-context"]
+InputForm = Literal["as-given", "original"]
+IoError = Literal["not-granted", "no-task", "no-output", "out-of-range"]
+
+
+class HookMessage(Struct, frozen=True):
+    """A conversation message as a hook sees it: `content` is JSON text."""
+
+    role: str
+    content: str
+    id: str | None = None
+    source_id: str | None = None
+    inserted_by: Insertion | None = None
+
+
+class ToolManifest(Struct):
+    """The text for `tools/<binary_name>/murmur.yaml`."""
+
+    binary_name: str
+    content: str
+
+
+class ToolOutcome(Struct):
+    """How a tool call ended; `status` is `ok` or `error`."""
+
+    output_bytes: int
+    duration_ms: int
+    status: str
+
+
+class ShellOutcome(Struct):
+    """How a command ended."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    stdout_bytes: int
+    stderr_bytes: int
+    duration_ms: int
+
+
+class Event(Body):
+    """Base of the nine events."""
+
+    function: ClassVar[str]
+    """The lifecycle function that receives it, which is also its name as a `binding`."""
+
+
+class Stage(Event):
+    """The capsule is being staged."""
+
+    function = "on-stage"
+    shell_allow: list[str]
+
+
+class SessionStart(Event):
+    """The session has started."""
+
+    function = "on-session-start"
+    capsule_name: str
+    capsule_version: str
+    session_id: str
+    model: str
+    capabilities: list[str]
+
+
+class TaskStart(Event):
+    """A task is about to start."""
+
+    function = "on-task-start"
+    task_id: str
+    context_id: str
+    source: str
+    input_bytes: int
+    budget_tokens: int
+    context_window: int
+    prior_tokens: int
+
+
+class Inference(Event):
+    """A model's response was parsed. `prompt`, `output` and `tools` are JSON text."""
+
+    function = "on-inference"
+    turn: int
+    input_tokens: int
+    output_tokens: int
+    decision: str
+    tool_name: str | None
+    prompt: str | None
+    output: str | None
+    tools: str | None
+
+
+class ToolCall(Event):
+    """A tool call: before it runs if `outcome` is None, else after."""
+
+    function = "on-tool-call"
+    turn: int
+    tool_name: str
+    input_bytes: int
+    input: str
+    outcome: ToolOutcome | None
+
+
+class Shell(Event):
+    """A command: before it runs if `outcome` is None, else after."""
+
+    function = "on-shell"
+    turn: int
+    binary: str
+    command: str
+    argv: list[str]
+    script: str | None
+    recipe: str | None
+    outcome: ShellOutcome | None
+
+
+class Compaction(Event):
+    """The context has to shrink. `threshold` is the measured share of the input budget."""
+
+    function = "on-compaction"
+    messages: list[HookMessage]
+    session_tokens: int
+    threshold: float
+    model: str | None
+    system_prompt: str | None
+
+
+class TaskEnd(Event):
+    """An attempt at a task has ended."""
+
+    function = "on-task-end"
+    task_id: str
+    exit_status: str
+
+
+class SessionEnd(Event):
+    """The session is ending."""
+
+    function = "on-session-end"
+    total_turns: int
+    total_input_tokens: int
+    total_output_tokens: int
+    total_tool_calls: int
+    total_shell_calls: int
+    duration_ms: int
+    exit_status: str
+
+
+class Output(Body):
+    """`hook-output`: the arm, and its payload in the field of that type."""
+
+    arm: Arm = "none"
+    text: str = ""
+    messages: list[HookMessage] = []
+    manifests: list[ToolManifest] = []
+
+
+class Count(Body):
+    """To the worker: count the tokens of each text, which the supervisor's loop must not do."""
+
+    texts: list[str]
+
+
+class Counts(Body):
+    """The result of `Count`."""
+
+    tokens: list[int]
