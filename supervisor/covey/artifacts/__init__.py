@@ -1,0 +1,1 @@
+"""Packed artifacts: building, the stores, the lock and downloads."""

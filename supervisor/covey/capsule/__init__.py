@@ -1,0 +1,1 @@
+"""What a capsule is and may do: its manifest, its artifacts and their grants."""

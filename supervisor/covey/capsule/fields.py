@@ -1,0 +1,37 @@
+"""Value types that several manifest blocks share."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+# The upper bound keeps every figure inside what the kernel, wasmtime and msgpack can take.
+Positive = Annotated[int, Meta(gt=0, le=(1 << 63) - 1)]
+Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Text = Annotated[str, Meta(min_length=1)]
+Names = tuple[Text, ...]
+Json = dict[str, Any]
+Duration = Positive | Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,11}[smhd]?$")]
+Size = Positive | Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}(Ki|Mi|Gi)?$")]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "Ki": KIB, "Mi": MIB, "Gi": GIB}
+
+
+class Block(Struct, frozen=True):
+    """A mapping in a manifest. Attribute paths mirror the YAML keys."""
+
+
+def quantity(value: int | str) -> int:
+    """A `Duration` in seconds, or a `Size` in bytes."""
+    if isinstance(value, int):
+        return value
+    unit = re.sub(r"[0-9\s]", "", value)
+    return int(value.strip().removesuffix(unit)) * _UNITS[unit]
+
+
+def bare_name(name: str) -> str:
+    """`local/csv-count` without its scope: what models, plans and guests call it."""
+    return name.rpartition("/")[2]

@@ -1,0 +1,56 @@
+"""The code of one component, named by its content."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from covey.errors import CoveyError
+
+Kind = Literal["wasm", "wat", "python"]
+
+
+class Source(Struct, frozen=True):
+    """A promise of bytes. Compile what `read` returns, never `path` itself, and cache under `digest`."""
+
+    kind: Kind
+    path: Path  # the main file, or the zip that holds it
+    digest: str  # SHA-256, in hex
+    entry: str = ""  # the main file's key in `read()`, such as `tool.py`
+    files: tuple[tuple[str, Path], ...] = ()  # key and place of each file; empty for a zip
+
+    @classmethod
+    def of(cls, kind: Kind, path: Path, files: Mapping[str, Path] | None = None) -> "Source":
+        """Hash the main file `path`, with the other `files` of a Python program."""
+        places = tuple(sorted({**(files or {}), path.name: path}.items()))
+        return cls(kind, path, _digest(path.name, _contents(places)), path.name, places)
+
+    def read(self) -> dict[str, bytes]:
+        """Every file by its relative name, refused unless these are the bytes that were hashed."""
+        if not self.files:
+            from covey.artifacts.archive import Archive
+
+            archive = Archive.open(self.path)
+            contents, digest = {self.entry: archive.read(self.entry)}, archive.sha256
+        else:
+            contents = _contents(self.files)
+            digest = _digest(self.entry, contents)
+        if digest != self.digest:
+            raise CoveyError("E-REG-002", f"{self.path} changed after it was checked", "launch again")
+        return contents
+
+
+def _contents(places: tuple[tuple[str, Path], ...]) -> dict[str, bytes]:
+    from covey.documents import MAX_PAYLOAD_BYTES, read_bytes
+
+    return {name: read_bytes(place, MAX_PAYLOAD_BYTES) for name, place in places}
+
+
+def _digest(entry: str, contents: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256(entry.encode(errors="surrogateescape"))
+    for name, content in contents.items():
+        digest.update(f"\0{name}\0{len(content)}\0".encode(errors="surrogateescape"))
+        digest.update(content)
+    return digest.hexdigest()
