@@ -21,7 +21,7 @@ SLATE_STARTED = 0
 SLATE_RECALLED = 8
 """Offset of the id up to which the supervisor has taken back the calls not yet begun."""
 SLATE_BIRTH = 16
-"""Offset of the encoded `Birth`."""
+"""Offset of the encoded `Birth`. It ends at the file position, and the worker's stderr follows it."""
 
 
 class Body(Struct, tag=True, omit_defaults=True):
@@ -75,13 +75,12 @@ class ToolResult(Body, gc=False):
 class Birth(Struct):
     """What a new worker finds on its slate. The spawner passes the slate on without reading it."""
 
-    address: str
     secret: bytes
     """The worker's routing id: known only to it and the supervisor, and good for one process."""
     setup: Raw
 
     def __repr__(self) -> str:
-        return f"Birth(address={self.address!r}, secret=[redacted])"
+        return "Birth(secret=[redacted])"
 
 
 class Calls(Struct, tag=1, array_like=True):
@@ -135,3 +134,30 @@ class Returned(Struct, tag=7, array_like=True):
 
 ToWorker = Calls | Answer | Abort
 FromWorker = Ready | Results | Ask | Returned
+
+
+class Spawn(Struct, tag=8, array_like=True):
+    """To the spawner, with the slate and the supervisor's socket attached: fork `entry`'s `main`."""
+
+    worker: int
+    entry: str
+
+
+class Kill(Struct, tag=9, array_like=True):
+    """To the spawner: end this worker and all that it started."""
+
+    worker: int
+
+
+class Forked(Struct, tag=10, array_like=True):
+    """From the spawner: the worker's pid as the supervisor sees it."""
+
+    worker: int
+    pid: int
+
+
+class Exited(Struct, tag=11, array_like=True):
+    """From the spawner: an exit code, a signal as a negative number, or why there was no fork."""
+
+    worker: int
+    status: int | str

@@ -1,0 +1,1 @@
+"""Plans: their format, their checks and their scheduling."""

@@ -1,0 +1,1 @@
+"""Worker processes: starting them, giving them calls, and replacing them."""

@@ -1,0 +1,250 @@
+"""A queue of calls, and the interchangeable workers that serve it."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw
+
+from covey.pool import pacing
+from covey.pool.restarts import Restarts
+from covey.pool.spec import Owner, WorkerSpec
+from covey.pool.ticket import CANCELED, Ticket
+from covey.pool.worker import Exit, Worker
+from covey_workers.link import decoder, encode, pack
+from covey_workers.messages import Body, Fault, FaultError
+
+if TYPE_CHECKING:
+    from covey.pool.pool import Pool
+
+
+class Lane:
+    """Every call ends in exactly one result or one `Fault`, and never inside `submit`."""
+
+    def __init__(self, pool: Pool, owner: Owner, spec: WorkerSpec) -> None:
+        self.pool, self.owner, self.spec = pool, owner, spec
+        self.setup = Raw(encode(spec.setup))
+        self.decode_result = decoder(spec.results)
+        self.workers: list[Worker] = []
+        self.restarts = 0
+        self.last_exit: Exit | None = None
+        self._queue: deque[Ticket] = deque()
+        self._storm = Restarts(pool.policy)
+        self._pace: float | None = None
+        self._progress_at = 0.0
+        self._backoff: asyncio.TimerHandle | None = None
+        self._ticker: asyncio.TimerHandle | None = None
+        self._wanted = spec.keep
+        self._closed: asyncio.Future[None] | None = None
+        self.wake()
+
+    def submit(
+        self,
+        body: Body,
+        done: Callable[[Any], None],
+        *,
+        idempotent: bool = False,
+        timeout: float | None = None,
+        on_start: Callable[[Worker], None] | None = None,
+    ) -> Ticket:
+        """Queue a call. What `on_start` records is committed before the worker hears of the call."""
+        try:
+            ticket = Ticket(self, pack(body), done, idempotent, timeout, on_start)
+        except FaultError as error:
+            ticket = Ticket(self, Raw(), done, idempotent, None, None)
+            self.pool.loop.call_soon(ticket.finish, error.fault)
+        else:
+            self._queue.append(ticket)
+            self.pool.wake(self)
+        return ticket
+
+    async def call(
+        self,
+        body: Body,
+        *,
+        idempotent: bool = False,
+        timeout: float | None = None,
+        on_start: Callable[[Worker], None] | None = None,
+    ) -> Any:
+        """The result or `Fault` of one call. Cancelling the caller cancels the call."""
+        return await outcome_of(
+            lambda done: self.submit(body, done, idempotent=idempotent, timeout=timeout, on_start=on_start)
+        )
+
+    def close(self) -> asyncio.Future[None]:
+        """Kill the workers and cancel the calls. The future is set when no process is left."""
+        if self._closed is None:
+            self._closed = self.pool.loop.create_future()
+            for timer in (self._backoff, self._ticker):
+                if timer is not None:
+                    timer.cancel()
+            for worker in self.workers:
+                worker.kill("its session ended", CANCELED)
+            self.wake()
+        return self._closed
+
+    def wake(self) -> None:
+        self.pool.wake(self)
+
+    def pump(self) -> None:
+        """Hand out calls and start workers. The pool does this once per turn of the loop."""
+        if self._closed is not None:
+            self._fail_queue(CANCELED)
+            if not self.workers and not self._closed.done():
+                self._closed.set_result(None)
+            return
+        for worker in self.workers:
+            if self._queue and worker.state == "ready" and (batch := self._batch_for(worker)):
+                worker.dispatch(batch)
+        while self._queue and self._queue[0].done is None:
+            self._queue.popleft()
+        if self._queue or self._wanted:
+            self._grow(min(self.pool.cores, self._busy() + len(self._queue)) or 1)
+        if self._ticker is None and self.spec.replicas > 1 and self._has_backlog():
+            self._ticker = self.pool.loop.call_later(pacing.TICK_SECS, self._tick)
+
+    def requeue(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            ticket.worker = None
+        self._queue.extendleft(reversed(tickets))
+        self.wake()
+
+    def progressed(self, calls: int, busy_secs: float) -> None:
+        self._pace = pacing.blend(self._pace, calls, busy_secs)
+        self._progress_at = self.pool.loop.time()
+        self._storm.recovered()
+        if self._queue:
+            self.wake()
+
+    def refused(self, fault: Fault) -> None:
+        """A worker could not start. Unless another is serving, the calls that wait end with `fault`."""
+        if not any(worker.state == "ready" for worker in self.workers):
+            self._wanted = False
+            self._fail_queue(fault)
+        elif self._backoff is None:
+            self._back_off(self.pool.policy.max_delay_secs)
+
+    def lost(self, worker: Worker, ending: Exit, started: int) -> None:
+        """Settle the calls of a dead worker, of which those up to `started` had begun."""
+        self.workers.remove(worker)
+        tickets, worker.pending = list(worker.pending.values()), {}
+        begun = [ticket for ticket in tickets if ticket.id <= started]
+        self.requeue(tickets[len(begun) :])
+        if self._closed is not None:
+            for ticket in begun:
+                ticket.finish(CANCELED)
+            return
+        self.last_exit = ending
+        if ending.crashed or tickets or self.spec.keep:
+            self.restarts += 1
+        for ticket in reversed(begun):
+            ticket.worker = None
+        if self.spec.on_exit is not None:
+            self.spec.on_exit(worker, ending)
+        for ticket in reversed(begun):
+            self._settle(ticket, ending, running=self.spec.multiplex or ticket.id == started)
+        if ending.crashed and (tickets or self._queue or self._wanted):
+            self._crashed(ending)
+
+    def _settle(self, ticket: Ticket, ending: Exit, running: bool) -> None:
+        ticket.crashes += running and ending.crashed
+        if running and ending.verdict is not None:
+            ticket.finish(ending.verdict)
+        elif not ticket.idempotent:
+            message = f"interrupted: the {self.spec.kind} worker died during the call ({ending})"
+            ticket.finish(Fault("interrupted", message, ending.stderr or None))
+        elif ticket.crashes > self.pool.policy.limit:
+            ticket.finish(self._given_up(ending))
+        else:
+            self.requeue([ticket])
+
+    def _crashed(self, ending: Exit) -> None:
+        delay = self._storm.crashed(self.pool.loop.time(), random.random())
+        if delay is None:
+            self.refused(self._given_up(ending))
+        elif delay and self._backoff is None:
+            self._back_off(delay)
+
+    def _given_up(self, ending: Exit) -> Fault:
+        message = f"the {self.spec.kind} worker died again after {self.pool.policy.limit} restarts ({ending})"
+        return Fault("restart_limit", f"{message}: {ending.stderr}" if ending.stderr else message)
+
+    def _back_off(self, delay: float) -> None:
+        def resume() -> None:
+            self._backoff = None
+            self.wake()
+
+        self._backoff = self.pool.loop.call_later(delay, resume)
+
+    def _fail_queue(self, fault: Fault) -> None:
+        tickets, self._queue = self._queue, deque()
+        for ticket in tickets:
+            ticket.finish(fault)
+
+    def _batch_for(self, worker: Worker) -> list[Ticket]:
+        queue = self._queue
+        if self.spec.multiplex:
+            room = len(queue)
+        else:
+            room = pacing.room(self._pace, queue[0].idempotent, len(worker.pending), len(queue), len(self.workers))
+        batch: list[Ticket] = []
+        size = 0
+        while queue and len(batch) < room and size < pacing.MAX_BATCH_BYTES:
+            if batch and queue[0].idempotent != batch[0].idempotent:
+                self.wake()
+                break
+            if (ticket := queue.popleft()).done is not None:
+                batch.append(ticket)
+                size += len(ticket.body)
+        if queue and self.spec.multiplex:
+            self.wake()
+        return batch
+
+    def _busy(self) -> int:
+        return sum(bool(worker.pending) for worker in self.workers)
+
+    def _has_backlog(self) -> bool:
+        return bool(self._queue) or any(len(worker.pending) > 1 for worker in self.workers)
+
+    def _grow(self, wanted: int) -> None:
+        # A worker that is being killed still counts, so that a call never overlaps its own last attempt.
+        while self._backoff is None and len(self.workers) < min(wanted, self.spec.replicas):
+            if self.workers and self.pool.crowded:
+                return
+            try:
+                self.workers.append(self.pool.start_worker(self))
+            except FaultError as error:
+                self.refused(error.fault)
+                return
+            self._progress_at = self.pool.loop.time()
+
+    def _tick(self) -> None:
+        """Free calls that wait behind a slow one, and add workers while that would help."""
+        self._ticker = None
+        for worker in self.workers:
+            if len(worker.pending) > 1 and worker.state == "ready":
+                seen, worker.last_seen_call = worker.last_seen_call, worker.slate.started()
+                if seen == worker.last_seen_call and seen in worker.pending:
+                    self._pace = None
+                    worker.recall()
+        count = len(self.workers)
+        if self._queue and self._busy() == count:
+            idle_secs = self.pool.loop.time() - self._progress_at
+            if pacing.should_widen(self._pace, idle_secs, self.pool.spare_cpu()):
+                self._grow(count + min(count, len(self._queue)))
+        self.wake()
+
+
+async def outcome_of(start: Callable[[Callable[[Any], None]], Any]) -> Any:
+    """Await work that reports to a callback. `start` returns its ticket, which is cancelled with the caller."""
+    future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+    ticket = start(lambda result: None if future.done() else future.set_result(result))
+    try:
+        return await future
+    except asyncio.CancelledError:
+        ticket.cancel()
+        raise

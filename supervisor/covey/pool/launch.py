@@ -1,0 +1,49 @@
+"""Starting the spawner. This module is light, so that the spawner warms up while the rest is imported."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_PROGRAM = "import sys; sys.path += sys.argv[2:]; from covey_workers.keeper import main; main(int(sys.argv[1]))"
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH",)  # some builds of Python cannot start without it
+
+
+@dataclass(frozen=True)
+class Launch:
+    keeper: "subprocess.Popen[bytes]"
+    channel: socket.socket
+    paths: Sequence[str]
+
+    def abandon(self) -> None:
+        self.channel.close()
+        self.keeper.wait()
+
+
+def launch(paths: Sequence[str] = ()) -> Launch:
+    """A fresh interpreter with no environment, in a session of its own so that Ctrl-C passes it by.
+
+    It searches its own `sys.path`, wherever our libraries were found, and `paths`.
+    """
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs:
+        roots = [*dict.fromkeys(map(_root, ("covey_workers", "zmq"))), *paths]
+        keeper = subprocess.Popen(
+            [sys.executable, "-I", "-X", "utf8", "-c", _PROGRAM, str(theirs.fileno()), *roots],
+            env={name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    return Launch(keeper, ours, paths)
+
+
+def _root(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    assert spec is not None
+    return os.path.dirname(os.path.dirname(str(spec.origin)))

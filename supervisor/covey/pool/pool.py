@@ -1,0 +1,201 @@
+"""Every worker of one supervisor, and the one socket that they talk to."""
+
+import asyncio
+import itertools
+import logging
+import os
+import random
+import resource
+import tempfile
+from collections.abc import Callable
+
+import zmq
+
+from covey.pool.lane import Lane
+from covey.pool.launch import Launch, launch
+from covey.pool.restarts import RestartPolicy, Restarts
+from covey.pool.spawning import Spawning
+from covey.pool.spec import Owner, WorkerSpec
+from covey.pool.worker import Worker
+from covey.settings import WorkerSettings
+from covey_workers.link import encode
+from covey_workers.messages import MAX_MESSAGE_BYTES, Exited, FaultError, Forked, Spawn, ToWorker
+from covey_workers.wire import Wire
+
+_FILES_PER_WORKER = 2
+_RESERVED_FILES = 64
+_SWEEP_SECS = 1.0
+
+log = logging.getLogger("covey")
+
+
+class Pool:
+    """`commit` is called before any message leaves, so a worker never acts on what is not yet recorded."""
+
+    def __init__(
+        self, first: Launch, settings: WorkerSettings, policy: RestartPolicy, commit: Callable[[], None]
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.settings, self.policy, self._commit = settings, policy, commit
+        self.cores = len(os.sched_getaffinity(0))
+        self.workers: dict[int, Worker] = {}
+        self.file_limit = _raise_file_limit()
+        self._by_secret: dict[bytes, Worker] = {}
+        self._numbers = itertools.count(1)
+        self._awake: dict[Lane, None] = {}
+        self._outbox: list[tuple[Worker, ToWorker]] = []
+        self._flush_due = False
+        self._closing = False
+        self._spawner_storm = Restarts(policy)
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        router = self._context.socket(zmq.ROUTER)
+        router.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+        router.set(zmq.RCVHWM, 64)
+        router.set(zmq.BACKLOG, 4096)
+        self._wire = Wire(router, self._receive)
+        self._door = _bind_nameless(router)
+        self.spawning = Spawning(first, self._reported, self._spawner_lost)
+        self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
+
+    def lane(self, owner: Owner, spec: WorkerSpec) -> Lane:
+        return Lane(self, owner, spec)
+
+    @property
+    def crowded(self) -> bool:
+        """No lane should get a replica, as the descriptors that are left may be needed for first workers."""
+        return len(self.workers) >= min(self.settings.max_workers, self._most_workers // 2)
+
+    @property
+    def _most_workers(self) -> int:
+        return (self.file_limit - _RESERVED_FILES) * 3 // 4 // _FILES_PER_WORKER  # the rest is for traces
+
+    def spare_cpu(self) -> bool:
+        """Whether fewer threads want to run, this one aside, than the host has cores."""
+        runnable = int(os.pread(self._load, 128, 0).split()[3].partition(b"/")[0])
+        return runnable - 1 < (os.cpu_count() or 1)
+
+    def start_worker(self, lane: Lane) -> Worker:
+        if len(self.workers) >= self._most_workers:
+            limit = f"the open-file limit of {self.file_limit} allows no more workers; raise `ulimit -Hn`"
+            raise FaultError("resource_limit", limit, "RLIMIT_NOFILE")
+        worker = Worker(lane, next(self._numbers))
+        self.workers[worker.number] = self._by_secret[worker.secret] = worker
+        self.spawning.spawn(Spawn(worker.number, lane.spec.entry), [worker.slate.file, self._door])
+        return worker
+
+    def wake(self, lane: Lane) -> None:
+        self._awake[lane] = None
+        if not self._flush_due:
+            self.flush_soon()
+
+    def send(self, worker: Worker, message: ToWorker) -> None:
+        self._outbox.append((worker, message))
+        self.flush_soon()
+
+    def flush_soon(self) -> None:
+        """Pump, commit and send, once this turn of the loop is over."""
+        if not self._flush_due:
+            self._flush_due = True
+            self.loop.call_soon(self._flush)
+
+    def drain(self) -> None:
+        self._wire.read()
+
+    async def close(self) -> None:
+        """End every process, and wait until they are gone."""
+        self._closing = True
+        self._sweeper.cancel()
+        self.spawning.close()
+        await self.spawning.gone
+        self._outbox.clear()
+        self._wire.close()
+        self._context.term()
+        os.close(self._door)
+        os.close(self._load)
+
+    def _flush(self) -> None:
+        lanes, self._awake = self._awake, {}
+        for lane in lanes:
+            try:
+                lane.pump()
+            except Exception as error:
+                lane.owner.fail(error)
+        self._commit()
+        outbox, self._outbox = self._outbox, []
+        for worker, message in outbox:
+            if worker.state != "stopping":  # as is each worker of a session whose commit failed
+                self._wire.send(worker.secret, encode(message))
+        self._flush_due = False
+        if self._awake:
+            self.flush_soon()
+
+    def _receive(self, frames: list[bytes]) -> None:
+        if (worker := self._by_secret.get(frames[0])) is not None:
+            try:
+                worker.receive(frames[-1])
+            except Exception as error:
+                worker.lane.owner.fail(error)
+
+    def _reported(self, report: Forked | Exited) -> None:
+        if (worker := self.workers.get(report.worker)) is None:
+            return
+        if isinstance(report, Forked):
+            worker.pid = report.pid
+        else:
+            self.drain()  # its last results may have come by the other road
+            self._bury(worker, report.status, crashed=True)
+
+    def _bury(self, worker: Worker, status: int | str, crashed: bool) -> None:
+        del self.workers[worker.number], self._by_secret[worker.secret]
+        try:
+            worker.exited(status, crashed)
+        except Exception as error:
+            worker.lane.owner.fail(error)
+
+    def _spawner_lost(self) -> None:
+        self.drain()
+        storm = False
+        if self._closing:
+            for worker in self.workers.values():
+                worker.lane.close()
+        else:
+            log.warning("the spawner died; starting another")
+            # One death is no fault of any lane. In a storm each is charged, so that its calls end.
+            storm = self._spawner_storm.crashed(self.loop.time(), random.random()) != 0
+            self.spawning = Spawning(launch(self.spawning.launch.paths), self._reported, self._spawner_lost)
+        charged = set()
+        for worker in list(self.workers.values()):
+            self._bury(worker, "its spawner died", crashed=storm and worker.lane not in charged)
+            charged.add(worker.lane)
+
+    def _sweep(self) -> None:
+        now = self.loop.time()
+        for worker in self.workers.values():
+            waited = now - worker.since
+            if worker.state == "starting" and worker.pid and waited > self.settings.start_timeout_secs:
+                worker.kill(f"it did not start within {self.settings.start_timeout_secs:g} s", crashed=True)
+            elif worker.state == "ready" and waited > self.settings.idle_secs:
+                if not worker.pending and not worker.lane.spec.keep:
+                    worker.kill("it was idle")
+        self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
+
+
+def _raise_file_limit() -> int:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return most
+
+
+def _bind_nameless(router: "zmq.Socket[bytes]") -> int:
+    """Bind to a socket file, then remove it: only a holder of the returned descriptor can connect.
+
+    Going through the folder's descriptor also lifts the limit of 107 bytes on a socket's path.
+    """
+    with tempfile.TemporaryDirectory(prefix="covey-") as name:
+        folder = os.open(name, os.O_PATH)
+        try:
+            router.bind(f"ipc:///proc/self/fd/{folder}/workers")
+            return os.open("workers", os.O_PATH, dir_fd=folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,51 @@
+"""What a lane is told about the workers that it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from covey_workers.messages import Body
+
+if TYPE_CHECKING:
+    from covey.capsule.manifest import Resources
+    from covey.pool.worker import Exit, Worker
+
+
+class Owner(Protocol):
+    """The session, or the supervisor, for which a lane works."""
+
+    id: str
+
+    def fail(self, error: BaseException) -> None:
+        """One of its callbacks raised."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSpec:
+    kind: str
+    """`capsule`, `component`, `shell`, `gateway`, `build` and so on, as `covey workers` shows it."""
+    entry: str
+    """The module whose `main(boot)` is the worker."""
+    setup: Body
+    results: Any
+    """The `Body` type, or union, that a call may end with besides a `Fault`."""
+    name: str = ""
+    """The artifact that it serves, if any."""
+    asks: Any = None
+    """The `Body` type, or union, that the worker may ask or tell."""
+    on_ask: Callable[[Worker, int, Any], Body | Awaitable[Body | None] | None] | None = None
+    """Gets the worker, the id of the call and the question. A `FaultError` becomes the answer, and an
+    awaitable is cancelled if the worker dies."""
+    replicas: int = 1
+    multiplex: bool = False
+    """One worker runs all calls at once, on an `AsyncLink`."""
+    keep: bool = False
+    """It holds state: start it now, never reap it, and replace it even if it dies idle."""
+    limits: Resources | None = None
+    """What the monitor holds its process tree to."""
+    on_start: Callable[[Worker], None] | None = None
+    """Called when a worker is ready, before it gets a call."""
+    on_exit: Callable[[Worker, Exit], None] | None = None
+    """Called when a worker dies while the lane is open, before its calls are settled."""

@@ -1,0 +1,231 @@
+"""One worker process, as the supervisor knows it. Nothing that it says is trusted."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+import os
+import signal
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import DecodeError, Raw, msgpack
+
+from covey.pool.slate import Slate
+from covey.pool.ticket import Ticket
+from covey_workers.link import decoder, encode, pack
+from covey_workers.messages import (
+    Abort,
+    Answer,
+    Ask,
+    Birth,
+    Body,
+    Calls,
+    Fault,
+    FaultError,
+    FromWorker,
+    Ready,
+    Results,
+)
+
+if TYPE_CHECKING:
+    from covey.pool.lane import Lane
+
+_MAX_OPEN_ASKS = 64
+_MAX_OPEN_ASKS_MULTIPLEX = 1 << 16
+
+_decode = msgpack.Decoder(FromWorker).decode
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | str
+    """An exit code, a signal as a negative number, or a cause in words."""
+    stderr: str = ""
+    verdict: Fault | None = None
+    """Why the supervisor killed it, if that is what its running call should end with."""
+    crashed: bool = True
+    """It counts towards the restart limit."""
+
+    def __str__(self) -> str:
+        if isinstance(self.status, str):
+            return self.status
+        if self.status >= 0:
+            return f"exit code {self.status}"
+        names = {int(known): known.name for known in signal.Signals}
+        return f"killed by {names.get(-self.status, f'signal {-self.status}')}"
+
+
+class Worker:
+    def __init__(self, lane: Lane, number: int) -> None:
+        self.lane = lane
+        self.number = number
+        self.id = f"w{number}"
+        self.secret = b"w" + os.urandom(23)  # ZeroMQ keeps ids that start with a zero byte for itself
+        self.slate = Slate(Birth(self.secret, lane.setup))
+        self.pid: int | None = None
+        self.state: Literal["starting", "ready", "stopping", "dead"] = "starting"
+        self.pending: dict[int, Ticket] = {}
+        self.restarts = lane.restarts
+        self._loop = lane.pool.loop
+        self.born = self.since = self._loop.time()
+        """`since` is when it began its present call, or fell idle."""
+        self.last_seen_call = 0
+        self._last_sent = 0
+        self._killed: Exit | None = None
+        self._asks: set[asyncio.Task[None]] = set()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+
+    def dispatch(self, tickets: list[Ticket]) -> None:
+        idle, hold, calls = not self.pending, True, []
+        for ticket in tickets:
+            self._last_sent = ticket.id = self._last_sent + 1
+            ticket.worker, self.pending[ticket.id] = self, ticket
+            calls.append((ticket.id, ticket.body))
+            hold = hold and ticket.idempotent
+        self.lane.pool.send(self, Calls(calls, hold))
+        if self.lane.spec.multiplex:
+            for ticket in tickets:
+                if ticket.timeout is not None and ticket.timer is None:
+                    ticket.timer = self._loop.call_later(ticket.timeout, ticket.cancel, ticket.overdue())
+        elif idle:
+            self._next_call()
+        for ticket in tickets:
+            if (on_start := ticket.on_start) is not None:
+                ticket.on_start = None
+                on_start(self)
+
+    def recall(self) -> None:
+        """Put the calls that it has not begun back in the lane's queue."""
+        if not self.lane.spec.multiplex and self.state != "dead":
+            started = self.slate.recall(self._last_sent)
+            self.lane.requeue([self.pending.pop(call) for call in list(self.pending) if call > started])
+
+    def abort(self, ticket: Ticket, fault: Fault) -> None:
+        if self.lane.spec.multiplex:
+            self.lane.pool.send(self, Abort(ticket.id))
+            self.pending.pop(ticket.id).finish(fault)
+            return
+        self.recall()
+        if ticket.worker is None:
+            ticket.finish(fault)
+        elif ticket.id == next(reversed(self.pending)):
+            self.kill(fault.message, fault)
+
+    def kill(self, cause: str, verdict: Fault | None = None, *, crashed: bool = False) -> None:
+        """SIGKILL it and its descendants. Its running call ends with `verdict`, else as after a crash."""
+        if self.state in ("starting", "ready"):
+            self.recall()
+            self.state = "stopping"
+            self._killed = Exit(cause, verdict=verdict, crashed=crashed)
+            self.lane.pool.spawning.kill(self.number)
+
+    def receive(self, data: bytes) -> None:
+        try:
+            message = _decode(data)
+            if isinstance(message, Results):
+                self._results(message)
+            elif isinstance(message, Ask):
+                self._asked(message)
+            elif isinstance(message, Ready):
+                self._ready(message)
+            elif message.call_id in self.pending:
+                self.lane.requeue([self.pending.pop(message.call_id)])
+        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+            self.kill(f"it sent a malformed message: {error}", crashed=True)
+
+    def exited(self, status: int | str, crashed: bool) -> None:
+        self.state = "dead"
+        killed = self._killed or Exit(status, crashed=crashed)
+        ending = Exit(killed.status, self.slate.stderr(), killed.verdict, killed.crashed)
+        started = self._last_sent if self.lane.spec.multiplex else self.slate.started()
+        self.slate.close()
+        for cancellable in (*self._asks, self._alarm):
+            if cancellable is not None:
+                cancellable.cancel()
+        self.lane.lost(self, ending, started)
+
+    def _ready(self, message: Ready) -> None:
+        if self.state != "starting":
+            return
+        if message.refusal is not None:
+            self.kill(message.refusal.message)
+            self.lane.refused(message.refusal)
+            return
+        self.state, self.since = "ready", self._loop.time()
+        if self.lane.spec.on_start is not None:
+            self.lane.spec.on_start(self)
+        self.lane.wake()
+
+    def _results(self, message: Results) -> None:
+        decode, pending = self.lane.decode_result, self.pending
+        for call_id, body in message.results:
+            if call_id in pending:
+                result = decode(body)
+                pending.pop(call_id).finish(result)
+        self._next_call()
+        self.lane.progressed(len(message.results), message.busy_secs)
+
+    def _next_call(self) -> None:
+        """Start the clock of the call now at the front. One timer, moved only if it is too late, serves all."""
+        self.since = self._loop.time()
+        deadline = self._deadline()
+        if deadline < self._alarm_at:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm, self._alarm_at = self._loop.call_at(deadline, self._ring), deadline
+
+    def _deadline(self) -> float:
+        if self.pending and not self.lane.spec.multiplex:
+            timeout = next(iter(self.pending.values())).timeout
+            if timeout is not None:
+                return self.since + timeout
+        return math.inf
+
+    def _ring(self) -> None:
+        self.lane.pool.drain()  # its result may be waiting behind a busy loop
+        self._alarm, self._alarm_at = None, self._deadline()
+        if self._alarm_at <= self._loop.time():
+            ticket = next(iter(self.pending.values()))
+            self._alarm_at = math.inf
+            self.abort(ticket, ticket.overdue())
+        elif self._alarm_at < math.inf:
+            self._alarm = self._loop.call_at(self._alarm_at, self._ring)
+
+    def _asked(self, ask: Ask) -> None:
+        spec = self.lane.spec
+        most = _MAX_OPEN_ASKS_MULTIPLEX if spec.multiplex else _MAX_OPEN_ASKS
+        if spec.on_ask is None or len(self._asks) >= most:
+            self.kill("it asked more than it may", crashed=True)
+        if spec.on_ask is None or self.state == "stopping":
+            return
+        question = decoder(spec.asks)(ask.body)
+        try:
+            answer = question if isinstance(question, Fault) else spec.on_ask(self, ask.call_id, question)
+        except FaultError as error:
+            answer = error.fault
+        if inspect.isawaitable(answer):
+            task = self._loop.create_task(self._answer_later(ask.ask_id, answer))
+            self._asks.add(task)
+            task.add_done_callback(self._asks.discard)
+        else:
+            self._answer(ask.ask_id, answer)
+
+    async def _answer_later(self, ask_id: int, answer: Awaitable[Body | None]) -> None:
+        try:
+            self._answer(ask_id, await answer)
+        except FaultError as error:
+            self._answer(ask_id, error.fault)
+        except Exception as error:
+            self.lane.owner.fail(error)
+
+    def _answer(self, ask_id: int, answer: Body | None) -> None:
+        if ask_id:
+            try:
+                body = pack(Body() if answer is None else answer)
+            except FaultError as error:
+                body = Raw(encode(error.fault))
+            self.lane.pool.send(self, Answer(ask_id, body))

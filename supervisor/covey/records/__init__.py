@@ -1,0 +1,1 @@
+"""What is written down: the journal, traces and their seals."""

@@ -1,0 +1,1 @@
+"""One run of a capsule: its state, its gate and its children."""

@@ -1,0 +1,60 @@
+"""The operator's settings. `config/covey.toml` explains each one."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from covey.home import Home
+from covey.pool.restarts import RestartPolicy, Seconds
+
+Positive = Annotated[int, Meta(gt=0)]
+
+
+class WorkerSettings(Struct, frozen=True):
+    replicas: Positive = 32
+    max_workers: Positive = 4096
+    idle_secs: Seconds = 30
+    start_timeout_secs: Seconds = 60
+
+
+class SessionSettings(Struct, frozen=True):
+    slots: Positive = 2048
+    max_queued: Positive = 100_000
+    max_depth: Annotated[int, Meta(ge=0)] = 3
+    max_descendants: Positive = 100_000
+    stop_grace_secs: Annotated[float, Meta(ge=0, le=1e9)] = 2
+
+
+class HostPath(Struct, frozen=True):
+    path: str
+    access: Literal["read", "write"] = "read"
+
+
+class SandboxSettings(Struct, frozen=True):
+    containment: Literal["advisory", "scoped", "sealed"] = "advisory"
+    host_paths: tuple[HostPath, ...] = ()
+
+
+class SpendSettings(Struct, frozen=True):
+    machine_tokens_per_day: Positive | None = None
+
+
+class Settings(Struct, frozen=True):
+    sessions: SessionSettings = SessionSettings()
+    workers: WorkerSettings = WorkerSettings()
+    restart: RestartPolicy = RestartPolicy()
+    sandbox: SandboxSettings = SandboxSettings()
+    spend: SpendSettings = SpendSettings()
+
+
+def load_settings(home: Home, path: Path | None = None) -> Settings:
+    """From `path`, else `COVEY_CONFIG`, else the home's `covey.toml` if there is one."""
+    named = path or os.environ.get("COVEY_CONFIG")
+    file = Path(named or home.root / "covey.toml")
+    if not named and not file.exists():
+        return Settings()
+    from covey.documents import read_document
+
+    return read_document(file, Settings)

@@ -1,0 +1,201 @@
+"""A worker's end of its connection to the supervisor."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import zmq
+from msgspec import Raw, msgpack
+
+from covey_workers.messages import (
+    MAX_MESSAGE_BYTES,
+    SLATE_BIRTH,
+    SLATE_MARK,
+    SLATE_RECALLED,
+    SLATE_STARTED,
+    Answer,
+    Ask,
+    Birth,
+    Body,
+    Calls,
+    Fault,
+    FaultError,
+    FromWorker,
+    Ready,
+    Results,
+    Returned,
+    ToWorker,
+)
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = MAX_MESSAGE_BYTES - (1 << 20)
+_MAX_HELD_BYTES = 1 << 18
+_MAX_HOLD_SECS = 0.004
+
+encode = msgpack.Encoder().encode
+decode_envelope = msgpack.Decoder(ToWorker).decode
+
+
+@cache
+def decoder(kinds: Any) -> Callable[[Raw], Any]:
+    """Decodes a body that is one of `kinds`, or a `Fault`."""
+    return msgpack.Decoder(kinds | Fault).decode
+
+
+def pack(body: Body) -> Raw:
+    """`body` encoded for an envelope. Raises `FaultError` if no message could hold it."""
+    data = encode(body)
+    if len(data) > MAX_BODY_BYTES:
+        raise FaultError("too_large", f"{len(data)} bytes is over the limit of {MAX_BODY_BYTES} for one message")
+    return Raw(data)
+
+
+def unpack_answer(answer: Raw, kinds: Any) -> Any:
+    body = decoder(kinds)(answer)
+    if isinstance(body, Fault):
+        raise FaultError(body.code, body.message, body.detail)
+    return body
+
+
+class Boot:
+    """What a worker's `main` is given. The process has one thread until `connect` is called.
+
+    `door` is an `O_PATH` descriptor of the supervisor's socket, which has no name in any folder. It is
+    reached through `/proc/self/fd`, so it works from any network namespace, if `/proc` is mounted.
+    """
+
+    def __init__(self, slate: int, door: int) -> None:
+        self.slate, self.door = slate, door
+        os.set_inheritable(slate, False)
+        os.set_inheritable(door, False)
+        os.dup2(slate, 2)
+        size = os.lseek(slate, 0, os.SEEK_CUR) - SLATE_BIRTH
+        self._birth = msgpack.decode(os.pread(slate, size, SLATE_BIRTH), type=Birth)
+        self._socket: zmq.Socket[bytes] | None = None
+
+    def setup(self, kind: type[T]) -> T:
+        return msgpack.decode(self._birth.setup, type=kind)
+
+    def socket(self) -> "zmq.Socket[bytes]":
+        """The DEALER. Its first send blocks until it has connected."""
+        if self._socket is None:
+            context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+            context.set(zmq.MAX_SOCKETS, 1)
+            self._socket = context.socket(zmq.DEALER)
+            self._socket.set(zmq.ROUTING_ID, self._birth.secret)
+            self._socket.set(zmq.IMMEDIATE, 1)
+            self._socket.connect(f"ipc:///proc/self/fd/{self.door}")
+        return self._socket
+
+    def connect(self) -> "Link":
+        return Link(self.socket(), self.slate)
+
+    def run(self, main: Callable[["Boot"], None]) -> None:
+        """Run `main`, and pass on a `FaultError` with which it refuses to start."""
+        try:
+            main(self)
+        except FaultError as error:
+            self.socket().send(encode(Ready(error.fault)))
+            signal.pause()  # the supervisor kills it; an exit could overtake the message
+
+
+class Link:
+    """Runs calls one at a time. Use it from one thread."""
+
+    def __init__(self, socket: "zmq.Socket[bytes]", slate: int) -> None:
+        self._socket = socket
+        self._slate = slate
+        self._batches: deque[Calls] = deque()
+        self._call_id = 0
+        self._asks = 0
+        self._held: list[tuple[int, Raw]] = []
+        self._held_bytes = 0
+        self._busy_secs = 0.0
+        self._lock = threading.Lock()
+        self._holding: threading.Event | None = None
+
+    def serve(self, kinds: Any, handle: Callable[[Any], Body]) -> None:
+        """Report ready, then answer each request, one of `kinds`, with `handle`. Never returns."""
+        decode = decoder(kinds)
+        self._send(Ready())
+        while True:
+            while not self._batches:
+                self._receive()
+            batch = self._batches.popleft()
+            hold = batch.hold and len(batch.calls) > 1
+            for call_id, request in batch.calls:
+                if self._claim(call_id):
+                    self._run(handle, decode(request))
+                    if not hold or self._held_bytes > _MAX_HELD_BYTES:
+                        self._flush()
+                    elif len(self._held) == 1:
+                        self._start_holding()
+            self._flush()
+
+    def ask(self, question: Body, kinds: Any) -> Any:
+        """Wait for the supervisor's answer, one of `kinds`. A `Fault` is raised as `FaultError`."""
+        self._asks += 1
+        self._send(Ask(self._asks, self._call_id, pack(question)))
+        while (answer := self._receive()) is None:
+            pass
+        return unpack_answer(answer.body, kinds)
+
+    def tell(self, news: Body) -> None:
+        self._send(Ask(0, self._call_id, pack(news)))
+
+    def _claim(self, call_id: int) -> bool:
+        """Mark, then look: the supervisor does the same the other way round, so one sees the other."""
+        os.pwrite(self._slate, SLATE_MARK.pack(call_id), SLATE_STARTED)
+        if call_id <= SLATE_MARK.unpack(os.pread(self._slate, SLATE_MARK.size, SLATE_RECALLED))[0]:
+            self._send(Returned(call_id))
+            return False
+        self._call_id = call_id
+        return True
+
+    def _run(self, handle: Callable[[Any], Body], request: Body) -> None:
+        began = time.perf_counter()
+        try:
+            result = pack(handle(request))
+        except FaultError as error:
+            result = pack(error.fault)
+        with self._lock:
+            self._held.append((self._call_id, result))
+            self._held_bytes += len(result)
+            self._busy_secs += time.perf_counter() - began
+
+    def _receive(self) -> Answer | None:
+        message = decode_envelope(self._socket.recv())
+        if isinstance(message, Calls):
+            self._batches.append(message)
+        return message if isinstance(message, Answer) else None
+
+    def _send(self, message: FromWorker) -> None:
+        self._flush()
+        self._socket.send(encode(message))
+
+    def _flush(self) -> None:
+        # The flusher touches the socket only while results are held, and this thread only after it
+        # has been through here, so the two never use it at once.
+        with self._lock:
+            if self._held:
+                self._socket.send(encode(Results(self._held, self._busy_secs)))
+                self._held, self._held_bytes, self._busy_secs = [], 0, 0.0
+
+    def _start_holding(self) -> None:
+        if self._holding is None:
+            self._holding = threading.Event()
+            threading.Thread(target=self._flush_late, args=[self._holding], daemon=True).start()
+        self._holding.set()
+
+    def _flush_late(self, holding: threading.Event) -> None:
+        """Keep a slow call from delaying the results of the quick ones before it."""
+        while holding.wait():
+            holding.clear()
+            time.sleep(_MAX_HOLD_SECS)
+            self._flush()

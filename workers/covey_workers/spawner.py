@@ -1,0 +1,115 @@
+"""Forks every worker from one warm interpreter, so that they share its pages.
+
+It has one thread, no ZeroMQ socket and no secret. A worker is a module with `main(boot)`. The spawner
+imports it once, before the first fork, so what a module imports at its top is shared by all workers,
+and must start no thread. What only a rare worker needs belongs inside its `main`.
+"""
+
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from collections import deque
+from contextlib import suppress
+from types import ModuleType
+from typing import NoReturn
+
+from msgspec import msgpack
+
+from covey_workers import linux
+from covey_workers.link import Boot
+from covey_workers.messages import Exited, Forked, Kill, Spawn
+
+_MAX_ORDER_BYTES = 1024
+
+
+class Spawner:
+    def __init__(self, channel: int) -> None:
+        self._channel = socket.socket(fileno=channel)
+        self._orders = msgpack.Decoder(Spawn | Kill)
+        self._reports: deque[bytes] = deque()
+        self._pids: dict[int, int] = {}  # by worker
+        self._workers: dict[int, tuple[int, int]] = {}  # the worker and its pid in /proc, by pid
+        self._deaths, self._wakeup = os.pipe2(os.O_NONBLOCK)
+
+    def run(self) -> None:
+        """Serve until the supervisor closes the channel, or dies."""
+        linux.name_process("covey-spawner")
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        self._channel.setblocking(False)
+        self._channel.set_inheritable(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
+        with suppress(ConnectionError):
+            while True:
+                waiting = [self._channel] if self._reports else []
+                readable, _, _ = select.select([self._channel, self._deaths], waiting, [])
+                if self._deaths in readable:
+                    self._reap()
+                if self._channel in readable:
+                    self._obey()
+                self._report()
+
+    def _obey(self) -> None:
+        data, files, _, _ = socket.recv_fds(self._channel, _MAX_ORDER_BYTES, 2)
+        if not data:
+            raise ConnectionResetError
+        order = self._orders.decode(data)
+        if isinstance(order, Spawn):
+            self._spawn(order, files)
+        elif order.worker in self._pids:
+            os.kill(self._pids[order.worker], signal.SIGKILL)
+
+    def _spawn(self, order: Spawn, files: list[int]) -> None:
+        try:
+            module = importlib.import_module(order.entry)
+            gc.freeze()  # else each worker's first collection copies every page that holds an object
+            pid = os.fork()
+        except (OSError, ImportError) as error:
+            self._reports.append(msgpack.encode(Exited(order.worker, str(error))))
+        else:
+            if pid == 0:
+                self._become(module, *files)
+            shown = linux.proc_pid(pid)
+            self._pids[order.worker], self._workers[pid] = pid, (order.worker, shown)
+            self._reports.append(msgpack.encode(Forked(order.worker, shown)))
+        for file in files:
+            os.close(file)
+
+    def _become(self, module: ModuleType, slate: int, door: int) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for file in (self._channel.detach(), self._deaths, self._wakeup):
+                os.close(file)
+            linux.name_process("covey-" + module.__name__.split(".")[-2:][0])
+            Boot(slate, door).run(module.main)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            sys.stderr.flush()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        os.read(self._deaths, 1 << 16)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._workers:
+                    worker, _ = self._workers.pop(ended[0])
+                    del self._pids[worker]
+                    self._reports.append(msgpack.encode(Exited(worker, os.waitstatus_to_exitcode(ended[1]))))
+        # A child that was not forked here is an orphan of a dead worker.
+        for orphan in set(linux.children()).difference(shown for _, shown in self._workers.values()):
+            with suppress(ProcessLookupError):
+                linux.kill_proc(orphan)
+
+    def _report(self) -> None:
+        with suppress(BlockingIOError):
+            while self._reports:
+                self._channel.send(self._reports[0])
+                self._reports.popleft()

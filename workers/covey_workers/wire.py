@@ -1,0 +1,57 @@
+"""A ZeroMQ socket on an asyncio loop, for the supervisor and for workers that run many calls at once."""
+
+import asyncio
+from collections.abc import Callable
+
+import zmq
+from zmq.backend import Socket
+
+# Plain numbers and the backend's own methods: the enums and wrappers cost more than a send does.
+_EVENTS, _RCVMORE = int(zmq.EVENTS), int(zmq.RCVMORE)
+_POLLIN, _NOBLOCK, _MORE = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_MESSAGES_PER_TURN = 64
+
+
+class Wire:
+    """Calls `on_message` with the frames of each message. Its sends never block."""
+
+    def __init__(self, socket: "zmq.Socket[bytes]", on_message: Callable[[list[bytes]], None]) -> None:
+        self._socket = socket
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._due: asyncio.Handle | None = None
+        socket.set(zmq.SNDHWM, 0)
+        self._loop.add_reader(socket.fileno(), self.read)
+        self._read_soon()
+
+    def send(self, *frames: bytes) -> None:
+        for frame in frames[:-1]:
+            Socket.send(self._socket, frame, _MORE)
+        Socket.send(self._socket, frames[-1], 0)
+        self._read_soon()  # the descriptor is edge-triggered, and a send can swallow the edge
+
+    def read(self) -> None:
+        """Deliver what has come, but let the rest of the loop run between bursts."""
+        socket = self._socket
+        for _ in range(_MESSAGES_PER_TURN):
+            if not Socket.get(socket, _EVENTS) & _POLLIN:  # type: ignore[operator]
+                return
+            frames = [Socket.recv(socket, _NOBLOCK)]
+            while Socket.get(socket, _RCVMORE):
+                frames.append(Socket.recv(socket, _NOBLOCK))
+            self._on_message(frames)
+        self._read_soon()
+
+    def close(self) -> None:
+        if self._due is not None:
+            self._due.cancel()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close(linger=0)
+
+    def _read_soon(self) -> None:
+        if self._due is None:
+            self._due = self._loop.call_soon(self._read_due)
+
+    def _read_due(self) -> None:
+        self._due = None
+        self.read()
