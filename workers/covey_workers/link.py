@@ -52,7 +52,9 @@ def pack(body: Body) -> Raw:
     """`body` encoded for an envelope. Raises `FaultError` if no message could hold it."""
     data = encode(body)
     if len(data) > MAX_BODY_BYTES:
-        raise FaultError("too_large", f"{len(data)} bytes is over the limit of {MAX_BODY_BYTES} for one message")
+        raise FaultError(
+            "too_large", f"{len(data)} bytes is over the limit of {MAX_BODY_BYTES} for one message"
+        )
     return Raw(data)
 
 

@@ -85,7 +85,6 @@ def proc_pid(child: int) -> int:
 def kill_proc(pid: int) -> None:
     """SIGKILL a process that `/proc` shows as `pid`, from whichever pid namespace."""
 
-
     folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
     try:
         signal.pidfd_send_signal(folder, signal.SIGKILL)

@@ -46,11 +46,12 @@ class Spawner:
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         with suppress(ConnectionError):
             while True:
-                waiting = [self._channel] if self._reports else []
-                readable, _, _ = select.select([self._channel, self._deaths], waiting, [])
+                channel = self._channel.fileno()
+                waiting = [channel] if self._reports else []
+                readable, _, _ = select.select([channel, self._deaths], waiting, [])
                 if self._deaths in readable:
                     self._reap()
-                if self._channel in readable:
+                if channel in readable:
                     self._obey()
                 self._report()
 

@@ -190,7 +190,9 @@ class Lane:
         if self.spec.multiplex:
             room = len(queue)
         else:
-            room = pacing.room(self._pace, queue[0].idempotent, len(worker.pending), len(queue), len(self.workers))
+            room = pacing.room(
+                self._pace, queue[0].idempotent, len(worker.pending), len(queue), len(self.workers)
+            )
         batch: list[Ticket] = []
         size = 0
         while queue and len(batch) < room and size < pacing.MAX_BATCH_BYTES:

@@ -121,12 +121,12 @@ class Pool:
                 lane.pump()
             except Exception as error:
                 lane.owner.fail(error)
-        self._commit()
-        outbox, self._outbox = self._outbox, []
-        for worker, message in outbox:
-            if worker.state != "stopping":  # as is each worker of a session whose commit failed
-                self._wire.send(worker.secret, encode(message))
         self._flush_due = False
+        outbox, self._outbox = self._outbox, []
+        self._commit()
+        for worker, message in outbox:
+            if worker.state in ("starting", "ready"):  # a failed commit has its session's workers killed
+                self._wire.send(worker.secret, encode(message))
         if self._awake:
             self.flush_soon()
 
@@ -172,12 +172,11 @@ class Pool:
     def _sweep(self) -> None:
         now = self.loop.time()
         for worker in self.workers.values():
-            waited = now - worker.since
+            waited, idle = now - worker.since, not worker.pending and not worker.lane.spec.keep
             if worker.state == "starting" and worker.pid and waited > self.settings.start_timeout_secs:
                 worker.kill(f"it did not start within {self.settings.start_timeout_secs:g} s", crashed=True)
-            elif worker.state == "ready" and waited > self.settings.idle_secs:
-                if not worker.pending and not worker.lane.spec.keep:
-                    worker.kill("it was idle")
+            elif worker.state == "ready" and idle and waited > self.settings.idle_secs:
+                worker.kill("it was idle")
         self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
 
 

@@ -19,7 +19,18 @@ CANCELED = Fault("canceled", "the call was canceled")
 
 
 class Ticket:
-    __slots__ = ("body", "crashes", "done", "id", "idempotent", "lane", "on_start", "timeout", "timer", "worker")
+    __slots__ = (
+        "body",
+        "crashes",
+        "done",
+        "id",
+        "idempotent",
+        "lane",
+        "on_start",
+        "timeout",
+        "timer",
+        "worker",
+    )
 
     def __init__(
         self,

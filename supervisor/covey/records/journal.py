@@ -102,7 +102,9 @@ class Journal:
         if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 18:
             found = self.rows("parent IS NULL", [int(name[1:]) - 1], "number DESC LIMIT 1 OFFSET ?")
         else:
-            found = self.rows("id = ?", [name]) or self.rows("substr(id, ?) = ?", [-len(name), name], "id LIMIT 2")
+            found = self.rows("id = ?", [name]) or self.rows(
+                "substr(id, ?) = ?", [-len(name), name], "id LIMIT 2"
+            )
         if len(found) != 1:
             problem = "more than one session ends in" if found else "no session matches"
             raise CoveyError("E-RUN-022", f"{problem} '{name}'", "`covey trace list` shows the sessions")

@@ -116,7 +116,8 @@ class Recorder:
         """Write everything. A session whose records cannot be written is told, and its log is closed."""
         if not self.dirty and not self._counts:
             return
-        logs, self.dirty = [log for log in list(self.dirty) if self._write_trace(log)], {}
+        dirty, self.dirty = self.dirty, {}
+        logs = [log for log in dirty if self._write_trace(log)]
         try:
             with self.journal.transaction(durable) as db:
                 for log in logs:

@@ -45,7 +45,9 @@ class Sealer:
                 os.link(draft.name, path)
         secret = path.read_bytes()
         if len(secret) != _KEY_BYTES:
-            raise CoveyError("E-IO-003", f"{path} is not a seal key", "restore it, or remove it to get a new one")
+            raise CoveyError(
+                "E-IO-003", f"{path} is not a seal key", "restore it, or remove it to get a new one"
+            )
         self._key = Ed25519PrivateKey.from_private_bytes(secret)
         self.public_key = self._key.public_key().public_bytes_raw().hex()
 

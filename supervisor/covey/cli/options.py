@@ -1,0 +1,58 @@
+"""Arguments and options that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+folder_argument = click.argument("folder", metavar="[DIR]", type=PATH, required=False)
+manifest_option = click.option("--manifest", type=PATH, help="The manifest, if not DIR/murmur.yaml.")
+workdir_option = click.option(
+    "--workdir", type=PATH, help="The work folder.  [default: workdir/<session id> beside the manifest]"
+)
+cluster_option = click.option("--cluster", metavar="ADDRESS", help="Place the work on this Ray cluster.")
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+# These reach the command as keyword arguments of `make_request`.
+launch_options = together(
+    workdir_option,
+    click.option(
+        "--deadline",
+        "deadline_secs",
+        metavar="SECS",
+        type=click.IntRange(1, 315_360_000),
+        help="End the session and its children after this long.",
+    ),
+    click.option(
+        "--containment",
+        type=click.Choice(["advisory", "scoped", "sealed"]),
+        help="Raise the least containment that is accepted.",
+    ),
+    click.option("--unconfined", is_flag=True, help="Run commands with no sandbox."),
+    click.option("--env-file/--no-env-file", default=True, help="Read the .env beside the manifest."),
+)
+
+
+def task_text(task: str | None) -> str | None:
+    """`--task` is the content of a file, if it names one."""
+    if task is None or not os.path.isfile(task):
+        return task
+    from covey.documents import read_text
+
+    return read_text(Path(task))

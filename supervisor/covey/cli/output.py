@@ -1,0 +1,63 @@
+"""Printing. Text from guests and models stays text, and a closed pipe never ends a run."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from covey.errors import CoveyError
+
+EXIT_CODES = {"ok": 0, "done_check_unmet": 3}
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def exit_code(status: str | None) -> int:
+    return EXIT_CODES.get(status or "", 1)
+
+
+def printable(text: str) -> str:
+    """With control characters, other than line feeds and tabs, spelled out."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def say(text: str = "") -> None:
+    _write(sys.stdout, printable(text).encode() + b"\n")
+
+
+def note(text: str) -> None:
+    """A line on stderr: progress, or a warning."""
+    _write(sys.stderr, printable(text).encode() + b"\n")
+
+
+def complain(error: CoveyError) -> None:
+    note(str(error))
+
+
+def say_json(document: Any) -> None:
+    import msgspec
+
+    _write(sys.stdout, msgspec.json.encode(document) + b"\n")
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [
+        list(headings),
+        *([one_line("-" if cell is None else str(cell)) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def _write(stream: TextIO, data: bytes) -> None:
+    try:
+        stream.buffer.write(data)
+        stream.buffer.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,1 @@
+"""What confines a session, and what watches its limits."""

@@ -1,0 +1,58 @@
+"""A tool call, and what a tool must offer the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from msgspec import Struct
+
+from covey_workers.messages import Fault
+
+if TYPE_CHECKING:
+    from covey.pool.worker import Worker
+
+Result = Any
+"""A `ToolResult`, the `Evidence` of a command, or a `Fault`."""
+
+Done = Callable[[Result], None]
+
+
+class Call(Struct):
+    tool: str
+    input_json: str | None = None
+    argv: list[str] | None = None
+    """A command's arguments, without the program, if they are already split."""
+    key: str | None = None
+    """Names this attempt in the journal. One that is not idempotent never starts twice under one key."""
+    idempotent: bool | None = None
+    """None leaves it to the tool; the gate settles it."""
+    timeout: float | None = None
+    on_start: Callable[[Worker | None], None] | None = None
+    """A tool calls it, or has its lane call it, just before the work begins."""
+    origin: Literal["model", "plan", "script", "tool", "done_check"] = "plan"
+    """A done check passes no check or policy hook."""
+    turn: int = 0
+    parent_event: str | None = None
+    """The trace node under which a refusal belongs; the session's, if None."""
+    capture_bytes: int | None = None
+    """How much of a command's output to keep, if not the usual."""
+
+
+class Handle(Protocol):
+    def cancel(self, fault: Fault = ...) -> None:
+        """End the call with `fault`, killing it if it has begun."""
+
+    def withdraw(self) -> None:
+        """Cancel the call unless it has begun."""
+
+
+class Tool(Protocol):
+    name: str
+    kind: Literal["wasm", "shell", "skill", "builtin", "mcp"]
+    description: str
+    schema: dict[str, Any] | None
+    idempotent: bool
+
+    def start(self, call: Call, done: Done) -> Handle:
+        """Begin a call that the gate has let through. `done` gets one result, after this has returned."""

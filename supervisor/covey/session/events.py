@@ -1,0 +1,63 @@
+"""The fields of `session_start` and `session_end` that every kind of session has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from covey.ids import now_ms
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+_UNSET_WITHOUT_AN_AGENT = (
+    "max_turns",
+    "model_limits",
+    "max_session_tokens",
+    "machine_tokens_per_day",
+    "deadline",
+    "resumed_from",
+    "context_id",
+    "system_prompt_sha256",
+    "userns_grant",
+    "tool_refresh",
+)
+_TOTALS = (
+    "total_turns",
+    "total_input_tokens",
+    "total_output_tokens",
+    "total_tool_calls",
+    "total_shell_calls",
+)
+
+
+def session_start(session: Session) -> dict[str, Any]:
+    manifest, grants = session.manifest, session.manifest.capabilities
+    granted = {"network": grants.network.allow, "filesystem": True, "shell": grants.shell.allow}
+    fields: dict[str, Any] = {
+        "capsule_name": manifest.name,
+        "capsule_version": manifest.version,
+        "model": "",
+        **dict.fromkeys(_UNSET_WITHOUT_AN_AGENT),
+        "capabilities": [name for name, grant in granted.items() if grant],
+        "tools_declared": sorted(session.gate.tools),
+        "runtime_artifacts": [],
+        "gateways": [entry.name for entry in manifest.artifacts if entry.gateway is not None],
+        "containment_declared": grants.containment or "advisory",
+        "containment_achieved": None,
+        "workdir_exec": grants.filesystem.workdir_exec,
+        "effective_grants": {},
+        "system_prompt_source": "none",
+        "credential_source": "none",
+    }
+    if session.parent is not None:
+        fields |= {"spawned_by": session.parent.id, "delegation_id": session.request.delegation_id}
+    return fields | session.facts
+
+
+def session_end(session: Session, status: str) -> dict[str, Any]:
+    return {
+        **dict.fromkeys(_TOTALS, 0),
+        **session.totals,
+        "duration_ms": now_ms() - session.started_ms,
+        "exit_status": "ok" if status == "done_check_unmet" else status,
+    }

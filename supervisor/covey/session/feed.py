@@ -1,0 +1,30 @@
+"""What a session tells whoever is watching it: a few lines, and how far it has got."""
+
+import itertools
+from collections import deque
+
+from covey.session.model import Progress
+
+_KEPT_LINES = 256
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.cursor = 0
+        self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._warned: set[str] = set()
+
+    def note(self, line: str) -> None:
+        self._lines.append(line)
+        self.cursor += 1
+
+    def warn(self, line: str) -> None:
+        """A line that is worth saying only once."""
+        if line not in self._warned:
+            self._warned.add(line)
+            self.note(line)
+
+    def since(self, cursor: int) -> list[str]:
+        skipped = max(0, len(self._lines) - (self.cursor - cursor))
+        return list(itertools.islice(self._lines, skipped, None))

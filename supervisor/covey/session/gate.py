@@ -1,0 +1,158 @@
+"""The one way to call a tool, for models, plans, scripts and tools alike."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from covey.errors import CoveyError
+from covey.pool.lane import outcome_of
+from covey.pool.ticket import CANCELED
+from covey.session.calls import Call, Done, Handle, Result, Tool
+from covey_workers.messages import Fault
+
+if TYPE_CHECKING:
+    from covey.pool.worker import Worker
+    from covey.session.session import Session
+
+INTERRUPTED = Fault("interrupted", "interrupted: the supervisor died during the call")
+
+Policy = Callable[[Tool, Call], Awaitable[Fault | None]]
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Gate:
+    """Checks a call, records the intent to run it, and hands it to its tool. The caller records the result."""
+
+    def __init__(self, session: Session) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.checks: list[Callable[[Tool, Call], Fault | None]] = []
+        """Quick refusals, such as of a write to a read-only path. Each traces its own."""
+        self.policies: list[Policy] = []
+        """Refusals that take a worker's time: the policy hooks."""
+        self._session = session
+        self._required: dict[str, list[str]] = {}
+
+    def add(self, tool: Tool) -> None:
+        if tool.name in self.tools:
+            raise CoveyError("E-CAP-020", f"two tools are called '{tool.name}'", "rename or remove one")
+        self.tools[tool.name] = tool
+        required = (tool.schema or {}).get("required")
+        if isinstance(required, list) and required:
+            self._required[tool.name] = [name for name in required if isinstance(name, str)]
+
+    def submit(self, call: Call, done: Done) -> Handle:
+        """`done` gets exactly one result, after this has returned."""
+        tool = self.tools.get(call.tool)
+        if tool is None:
+            unknown = Fault("unknown_tool", f"tool '{call.tool}' is not declared in manifest allowlist")
+            return Errand(self._session, _just(unknown), done)
+        if call.idempotent is None:
+            call.idempotent = tool.idempotent
+        if (refusal := self._refusal(tool, call)) is not None:
+            return Errand(self._session, _just(refusal), done)
+        if call.key is not None and not call.idempotent:
+            self._record_intent(call)
+        if self.policies and call.origin != "done_check":
+            return _Policed(self._session, self.policies, tool, call, done)
+        return tool.start(call, done)
+
+    async def call(self, call: Call) -> Result:
+        """As `submit`. Cancelling the caller cancels the call."""
+        return await outcome_of(lambda done: self.submit(call, done))
+
+    def _refusal(self, tool: Tool, call: Call) -> Fault | None:
+        session = self._session
+        if session.resumed and not call.idempotent and session.log.recall(f"intent/{call.key}", bool):
+            return INTERRUPTED
+        if call.argv is None and tool.name in self._required:
+            missing = _missing(self._required[tool.name], call.input_json)
+            if missing:
+                message = f'{tool.name}: missing required field "{missing[0]}"'
+                return Fault("input_refused", message, msgspec.json.encode(missing).decode())
+        if call.origin != "done_check":
+            for check in self.checks:
+                if (refusal := check(tool, call)) is not None:
+                    return refusal
+        return None
+
+    def _record_intent(self, call: Call) -> None:
+        key, then = f"intent/{call.key}", call.on_start
+
+        def on_start(worker: Worker | None) -> None:
+            self._session.log.put(key, True)
+            if then is not None:
+                then(worker)
+
+        call.on_start = on_start
+
+
+class Errand:
+    """The handle of a call that a coroutine serves, inside the supervisor."""
+
+    def __init__(self, session: Session, work: Coroutine[Any, Any, Result], done: Done) -> None:
+        self._session, self._done = session, done
+        self._fault = CANCELED
+        self._task = session.spawn(work)
+        self._task.add_done_callback(self._finished)
+
+    def cancel(self, fault: Fault = CANCELED) -> None:
+        self._fault = fault
+        self._task.cancel()
+
+    def withdraw(self) -> None:
+        """It has begun."""
+
+    def _finished(self, task: asyncio.Task[Result]) -> None:
+        try:
+            self._done(self._fault if task.cancelled() or task.exception() else task.result())
+        except Exception as error:
+            self._session.fail(error)
+
+
+class _Policed(Errand):
+    """A call that waits for the policy hooks before it goes to its tool."""
+
+    def __init__(self, session: Session, policies: list[Policy], tool: Tool, call: Call, done: Done) -> None:
+        self._allowed: Handle | None = None
+
+        def refused(fault: Fault | None) -> None:
+            if fault is not None:
+                done(fault)
+
+        super().__init__(session, self._ask(policies, tool, call, done), refused)
+
+    def cancel(self, fault: Fault = CANCELED) -> None:
+        if self._allowed is None:
+            super().cancel(fault)
+        else:
+            self._allowed.cancel(fault)
+
+    def withdraw(self) -> None:
+        if self._allowed is None:
+            self.cancel()
+        else:
+            self._allowed.withdraw()
+
+    async def _ask(self, policies: list[Policy], tool: Tool, call: Call, done: Done) -> Fault | None:
+        for policy in policies:
+            if (refusal := await policy(tool, call)) is not None:
+                return refusal
+        self._allowed = tool.start(call, done)
+        return None
+
+
+async def _just(fault: Fault) -> Fault:
+    return fault
+
+
+def _missing(required: list[str], input_json: str | None) -> list[str]:
+    try:
+        given = _decode_fields(input_json or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        return required
+    return [name for name in required if name not in given]

@@ -1,0 +1,110 @@
+"""What is asked of a session, and what is told about it. These cross the control socket and the journal."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from covey.errors import CoveyError
+from covey.plan.report import Report
+
+
+class PlanText(Struct, frozen=True):
+    name: str
+    """The file that it came from: named in errors, and its extension says JSON or YAML."""
+    text: str
+
+
+class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One submission. Its paths are absolute, and it holds no key."""
+
+    manifest: str
+    """The `murmur.yaml`. With `capsule`, only its folder counts: that is the project searched first."""
+    capsule: str | None = None
+    capsule_version: str | None = None
+    task: str | None = None
+    plan: PlanText | None = None
+    workdir: str | None = None
+    context_id: str | None = None
+    resume: str | None = None
+    """The session whose conversation to go on with."""
+    resume_mode: Literal["full", "compact"] = "full"
+    deadline_secs: int | None = None
+    deadline_at_ms: int | None = None
+    time_limit_secs: float | None = None
+    """A child's time to run, counted from its admission."""
+    system_prompt: str | None = None
+    task_acceptance: Literal["none", "single", "queue"] | None = None
+    after_task: Literal["exit", "sleep"] | None = None
+    bind: str = "127.0.0.1"
+    containment: Literal["advisory", "scoped", "sealed"] | None = None
+    unconfined: bool = False
+    env_file: bool = True
+    delegation_id: str | None = None
+    environ: dict[str, str] = {}
+    """The submitter's `PATH` and the like, for a session that is resumed by another process."""
+
+
+class Problem(Struct, frozen=True):
+    """A `CoveyError` as data."""
+
+    code: str
+    message: str
+    hint: str | None = None
+
+    @classmethod
+    def of(cls, error: CoveyError) -> "Problem":
+        return cls(error.code, error.message, error.hint)
+
+    def error(self) -> CoveyError:
+        return CoveyError(self.code, self.message, self.hint)
+
+
+class Ending(Struct, omit_defaults=True):
+    status: str
+    """`ok`, `failed`, `canceled`, `trapped`, `done_check_unmet`, `max_turns_reached`,
+    `spend_ceiling_reached` or `deadline_reached`; or `parked` if it was set aside to be resumed."""
+    result: str | None = None
+    error: Problem | None = None
+    report: Report | None = None
+
+
+class Outcome(Struct, kw_only=True):
+    """A session as its submitter sees it. The fields from `status` on are set once it has ended."""
+
+    session_id: str
+    parent_id: str | None
+    name: str
+    version: str
+    kind: str
+    state: str
+    """`queued`, `starting`, `running`, `waiting` (on its children), `ended`, or `interrupted` if its
+    supervisor died."""
+    workdir: str
+    records_dir: str
+    created_ms: int
+    pid: int | None = None
+    """Of its supervisor."""
+    url: str = ""
+    token_file: str | None = None
+    status: str | None = None
+    ended_ms: int | None = None
+    result: str | None = None
+    error: Problem | None = None
+    report: Report | None = None
+
+
+class Progress(Struct):
+    settled: int = 0
+    total: int = 0
+    running: int = 0
+    failed: int = 0
+    activity: str = ""
+
+
+class Update(Struct):
+    """What has happened in a session since `cursor` was last given out."""
+
+    session: Outcome
+    lines: list[str]
+    cursor: int
+    progress: Progress

@@ -1,0 +1,267 @@
+"""The actor that owns one run of a capsule, from its admission to its ending."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from covey.actors import LoopActor
+from covey.capsule.manifest import Manifest
+from covey.capsule.model import Capsule
+from covey.errors import CoveyError
+from covey.home import private_folder
+from covey.ids import now_ms
+from covey.pool.lane import Lane
+from covey.pool.spec import WorkerSpec
+from covey.records.journal import Row
+from covey.records.recorder import Log
+from covey.session import events, stages
+from covey.session.admission import Slot
+from covey.session.children import Children
+from covey.session.feed import Feed
+from covey.session.gate import Gate
+from covey.session.model import Ending, Problem, Request
+from covey.session.paths import Paths
+
+if TYPE_CHECKING:
+    from covey.supervisor import Supervisor
+
+T = TypeVar("T")
+
+TIMED_OUT = "E-RUN-054"
+_WIND_DOWN_SECS = 20
+
+logger = logging.getLogger("covey")
+
+
+class Session(LoopActor):
+    """Whatever goes wrong in its tasks or callbacks ends this session, and no other."""
+
+    def __init__(
+        self,
+        host: Supervisor,
+        row: Row,
+        request: Request,
+        capsule: Capsule,
+        environ: Mapping[str, str],
+        parent: Session | None,
+    ) -> None:
+        super().__init__()
+        self.host: Supervisor = host
+        self.id: str = row.id
+        self.kind: str = row.kind
+        self.request: Request = request
+        self.capsule: Capsule = capsule
+        self.manifest: Manifest = capsule.manifest
+        self.parent: Session | None = parent
+        self.environ = environ
+        """Of whoever submitted the root. It may hold keys, so it is never recorded or passed on whole."""
+        self.root: Session = self if parent is None else parent.root
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.resumed = row.number is not None
+        self.rerun = row.status is not None
+        """It had ended, and was resumed to try again what failed."""
+        row.status = row.ended_ms = None
+        self.paths = Paths.of(host.home, row.id, row.workdir, row.records_dir)
+        self.log = Log(host.recorder, row, self._unrecorded)
+        self.trace = self.log.trace
+        self.event_id, self.started_ms = self.log.recall("session", tuple[str, int]) or ("", now_ms())
+        """Of `session_start`. Nothing may be traced while `event_id` is empty."""
+        self.feed: Feed = Feed() if parent is None else parent.feed
+        """One to a tree. Only the root sets its progress."""
+        self.gate: Gate = Gate(self)
+        self.children: Children = Children(self)
+        self.slot = Slot(host.admission, self.root.id)
+        self.state = "queued"
+        self.url = ""
+        self.token_file: str | None = None
+        self.facts: dict[str, Any] = {}
+        """Stages put fields of `session_start` here."""
+        self.totals: dict[str, int] = {}
+        """Fields of `session_end`."""
+        self.on_begin: list[Callable[[], Awaitable[None]]] = []
+        """Awaited after `session_start`."""
+        self.on_end: list[Callable[[Ending], Awaitable[None]]] = []
+        """Awaited before `session_end`, while workers still run; not if the session is parked."""
+        self.on_close: list[Callable[[], object]] = []
+        """Called last first, when no process of the session is left, however it ended."""
+        self.stopping: Ending | None = None
+        self.ended: asyncio.Future[Ending] = self.loop.create_future()
+        self._parts: dict[Any, Any] = {}
+        self._lanes: list[Lane] = []
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._halted = self._parked = False
+
+    def on_start(self) -> None:
+        self._work = self.loop.create_task(self._do_work())
+        self._life = self.loop.create_task(self._live())
+
+    def on_failure(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self.fail(error)
+
+    def part(self, make: Callable[[Session], T]) -> T:
+        """This session's one instance of `make`, made on first use."""
+        if make not in self._parts:
+            self._parts[make] = make(self)
+        part: T = self._parts[make]
+        return part
+
+    def lane(self, spec: WorkerSpec) -> Lane:
+        """Workers of this session alone, which end with it."""
+        lane = self.host.pool.lane(self, spec)
+        self._lanes.append(lane)
+        if self._halted:
+            lane.close()
+        return lane
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that is cancelled when the session ends, and fails the session if it raises."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def cancel(self, status: str = "canceled", error: CoveyError | None = None) -> None:
+        """Wind down in order: the work sees `CancelledError`, and may still return a result."""
+        if self.stopping is None and not self._work.done():
+            self.stopping = Ending(status, error=None if error is None else Problem.of(error))
+            self._work.cancel()
+            self.children.cancel()
+            self._after(_WIND_DOWN_SECS, self.halt)
+
+    def fail(self, error: BaseException) -> None:
+        """End now, as `failed`."""
+        self.cancel("failed", _explained(error, self.id))
+        self.halt()
+
+    def halt(self) -> None:
+        """Kill every worker of the session, and start no more."""
+        self.cancel()
+        if not self._halted:
+            self._halted = True
+            self._work.cancel()
+            for lane in self._lanes:
+                lane.close()
+
+    def park(self) -> None:
+        """End the tree's processes but record no ending, so that a later supervisor carries on."""
+        self.host.recorder.commit()
+        self._parked = True
+        self.log.close()
+        self.children.park()
+        self.cancel("parked")
+        self.halt()
+
+    async def _do_work(self) -> Ending:
+        if self.request.deadline_at_ms is not None:
+            late = CoveyError("E-RUN-053", f"the deadline of {self.request.deadline_secs} s was reached")
+            self._after(
+                (self.request.deadline_at_ms - now_ms()) / 1000, self.cancel, "deadline_reached", late
+            )
+        await self.slot.take()
+        if (limit := self.request.time_limit_secs) is not None:
+            self._after(limit, self.cancel, "canceled", CoveyError(TIMED_OUT, f"timed out after {limit:g} s"))
+        self.state = "starting"
+        for warning in self.capsule.warnings:
+            self.feed.warn(warning)
+        private_folder(self.paths.records)
+        private_folder(self.paths.workdir)
+        await stages.stage(self)
+        self._begin()
+        for begin in self.on_begin:
+            await begin()
+        self.state = "running"
+        return await stages.run(self)
+
+    def _begin(self) -> None:
+        if not self.event_id:
+            self.started_ms = now_ms()
+            self.event_id = self.trace.event("session_start", None, events.session_start(self))
+            self.log.put("session", (self.event_id, self.started_ms))
+        elif self.resumed:
+            self.trace.event("session_resumed", self.event_id, {"rerun": self.rerun})
+
+    async def _live(self) -> None:
+        await asyncio.wait([self._work])
+        ending = self._ending()
+        try:
+            await self._wind_down(ending)
+            if not self._parked:
+                self._record(ending)
+        except Exception as error:
+            ending = Ending("failed", error=Problem.of(_explained(error, self.id)))
+        self.log.close()
+        self.slot.release()
+        self.state = "ended"
+        self.stop_now()
+        self.host.forget(self)
+        self.ended.set_result(self.stopping if self._parked and self.stopping else ending)
+
+    def _ending(self) -> Ending:
+        if self._work.cancelled():
+            ending = Ending("canceled")
+        elif (error := self._work.exception()) is not None:
+            ending = Ending("failed", error=Problem.of(_explained(error, self.id)))
+        else:
+            ending = self._work.result()
+        if self.stopping is not None:
+            ending.status, ending.error = self.stopping.status, self.stopping.error
+        return ending
+
+    async def _wind_down(self, ending: Ending) -> None:
+        self.children.cancel()
+        self.slot.release()
+        await self.children.join()
+        if self.event_id and not self._parked:
+            for end in self.on_end:
+                await asyncio.wait([self.spawn(_awaited(end(ending)))])
+        self.halt()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, *(lane.close() for lane in self._lanes), return_exceptions=True)
+        for close in reversed(self.on_close):
+            close()
+
+    def _record(self, ending: Ending) -> None:
+        private_folder(self.paths.records)
+        if not self.event_id:
+            self._begin()
+        self.trace.event("session_end", self.event_id, events.session_end(self, ending.status))
+        self.trace.write()
+        self.host.seal(self.trace, self.id)
+        self.log.end(ending.status, ending)
+        self.host.recorder.commit()
+
+    def _unrecorded(self, error: CoveyError) -> None:
+        """The journal or trace cannot be written: stop before anything else is done unrecorded."""
+        self._parked = True
+        self.children.park()
+        self.fail(error)
+        self.stopping = Ending("failed", error=Problem.of(error))
+
+    def _after(self, seconds: float, callback: Callable[..., None], *arguments: Any) -> None:
+        self.on_close.append(self.loop.call_later(seconds, callback, *arguments).cancel)
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self.fail(error)
+
+
+async def _awaited(work: Awaitable[None]) -> None:
+    await work
+
+
+def _explained(error: BaseException, session_id: str) -> CoveyError:
+    if isinstance(error, CoveyError):
+        return error
+    if isinstance(error, OSError):
+        return CoveyError("E-IO-003", str(error))
+    logger.error("session %s met a fault in Covey", session_id, exc_info=error)
+    return CoveyError("E-RUN-099", f"internal error: {error!r}", "this is a fault in Covey; please report it")

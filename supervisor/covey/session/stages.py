@@ -1,0 +1,52 @@
+"""What a session does before its work, and the work itself. A module is imported only if a capsule needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from covey.capsule.model import Capsule
+from covey.errors import CoveyError
+from covey.session.model import Ending, Request
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+# Each module has `async def stage(session)`, which may refuse the launch with a `CoveyError`.
+_STAGES: dict[str, Callable[[Session], object]] = {
+    "covey.telemetry.export": lambda session: (
+        session.root.manifest.observability.otel_endpoint or session.manifest.observability.otel_endpoint
+    ),
+    "covey.sandbox.stage": lambda session: True,
+    "covey.commands.tools": lambda session: session.manifest.capabilities.shell.allow,
+    "covey.components.tools": lambda session: session.capsule.of("tool"),
+    "covey.mcp.tools": lambda session: session.manifest.mcp_servers,
+    "covey.hooks.stage": lambda session: session.capsule.of("hook"),
+}
+
+# Each has `async def stage(session)` too, and `async def run(session) -> Ending`.
+_BODIES = {"plan": "covey.plan.run", "agent": "covey.agent.run", "script": "covey.components.script"}
+
+
+def kind_of(request: Request, capsule: Capsule) -> str:
+    if request.plan is not None:
+        return "plan"
+    if capsule.manifest.inference is not None:
+        return "agent"
+    if capsule.script is not None:
+        return "script"
+    hint = "add `inference:`, or a capsule.py or capsule.wasm beside it; `covey plan run` needs neither"
+    raise CoveyError("E-RUN-004", f"{capsule.path} has nothing to run", hint)
+
+
+async def stage(session: Session) -> None:
+    for module, needed in _STAGES.items():
+        if needed(session):
+            await import_module(module).stage(session)
+    await import_module(_BODIES[session.kind]).stage(session)
+
+
+async def run(session: Session) -> Ending:
+    ending: Ending = await import_module(_BODIES[session.kind]).run(session)
+    return ending

@@ -1,0 +1,88 @@
+"""Each test gets its own home and project folder. Compiled components are shared, as they take seconds."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from covey import Covey
+from covey.home import Home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+CACHE = os.environ.get("COVEY_TEST_CACHE") or str(Path(__file__).parents[1] / ".test_cache")
+COVEY = str(Path(sys.executable).with_name("covey"))
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """Points this process, and those that it starts, at an empty user folder and `COVEY_HOME`."""
+    (tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("COVEY_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("COVEY_CACHE", CACHE)
+    monkeypatch.delenv("COVEY_CONFIG", raising=False)
+    return Home.find()
+
+
+@pytest.fixture
+def supervisor(home):
+    """An embedded supervisor. `supervisor.backend.run(coroutine_function)` reaches inside it."""
+    with Covey(home) as opened:
+        yield opened
+
+
+@pytest.fixture
+def project(tmp_path):
+    """`project({name: text, bytes or data})` writes files into the project folder, and returns it."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+
+    def write(files=None):
+        for name, content in (files or {}).items():
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                path.write_bytes(content)
+            else:
+                path.write_text(textwrap.dedent(content) if isinstance(content, str) else json.dumps(content))
+        return folder
+
+    return write
+
+
+class Command:
+    """The installed `covey`, run in the project folder."""
+
+    def __init__(self, folder):
+        self._defaults = {"cwd": folder, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.started = []
+
+    def __call__(self, *arguments, code=0, **options):
+        done = subprocess.run([COVEY, *map(str, arguments)], check=False, **self._defaults | options)
+        assert "Traceback" not in (done.stderr or ""), done.stderr
+        assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def start(self, *arguments, **options):
+        """In the background; killed at the end of the test."""
+        self.started.append(subprocess.Popen([COVEY, *map(str, arguments)], **self._defaults | options))
+        return self.started[-1]
+
+
+@pytest.fixture
+def covey(home, project):
+    command = Command(project())
+    yield command
+    for process in command.started:
+        with process:
+            process.kill()

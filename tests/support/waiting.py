@@ -1,0 +1,30 @@
+"""Waiting on a condition, and looking at processes and traces."""
+
+import json
+import time
+from pathlib import Path
+
+import psutil
+
+
+def eventually(condition, timeout=60):
+    """The first true value of `condition()`. The timeout is a watchdog, not a claim about speed."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def events(records, event_type=None):
+    """The trace of a report, an outcome or a records folder."""
+    folder = Path(getattr(records, "records_dir", records))
+    lines = [json.loads(line) for line in (folder / "trace.jsonl").read_bytes().splitlines()]
+    return [line for line in lines if event_type in (None, line["event_type"])]
