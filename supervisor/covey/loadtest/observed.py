@@ -1,0 +1,94 @@
+"""What is seen while a load test runs. Every time is in seconds on the supervisor's monotonic clock."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+Graph = Mapping[str, Sequence[str]]
+"""By step, the steps that it waits for."""
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """One try at a step, at an item of a step, or at an agent's model or tool call."""
+
+    session: str
+    step: str
+    item: int | None
+    worker: str | None
+    cause: str | None
+    """None if it succeeded."""
+    ready: float
+    started: float
+    ended: float
+    start_secs: float = 0
+    """The part of its wait during which its worker was starting."""
+
+    @property
+    def queue_secs(self) -> float:
+        return max(0, self.started - self.ready - self.start_secs)
+
+    @property
+    def run_secs(self) -> float:
+        return self.ended - self.started
+
+
+class Run(Struct, frozen=True, gc=False):
+    session: str | None
+    """None if it was refused."""
+    intended: float
+    ended: float
+    cause: str | None = None
+    """None if it completed."""
+    message: str = ""
+
+    @property
+    def latency(self) -> float:
+        return self.ended - self.intended
+
+
+class Kill(Struct, frozen=True):
+    at: float
+    worker: str
+
+
+class Sample(Struct, frozen=True):
+    """The supervisor and all its processes, at one moment. CPU figures are running totals."""
+
+    at: float
+    memory_bytes: int
+    workers: int
+    cpu_secs: float
+    supervisor_cpu_secs: float
+    host_busy_secs: float
+    """Of the cores that the test may use, whoever used them."""
+    memory_free_share: float
+
+
+class Level(Struct, kw_only=True):
+    """One stretch of constant load: `runs` runs, `concurrency` at a time; or `rate` runs a second."""
+
+    concurrency: int | None = None
+    rate: float | None = None
+    runs: int | None = None
+    duration: float | None = None
+
+
+class Observed(Struct):
+    level: Level
+    began: float
+    ended: float = 0
+    runs: list[Run] = []
+    attempts: list[Attempt] = []
+    kills: list[Kill] = []
+    samples: list[Sample] = []
+    peak_workers: int = 0
+    caps: set[str] = set()
+    """The settings whose limit was reached, such as `workers.replicas`."""
+
+    @property
+    def runs_per_sec(self) -> float:
+        return sum(run.cause is None for run in self.runs) / self.secs
+
+    @property
+    def secs(self) -> float:
+        return max(self.ended - self.began, 1e-9)
