@@ -44,6 +44,7 @@ class Pool:
         self._numbers = itertools.count(1)
         self._awake: dict[Lane, None] = {}
         self._outbox: list[tuple[Worker, ToWorker]] = []
+        self._feeders: list[tuple[Owner, Callable[[], None]]] = []
         self._flush_due = False
         self._closing = False
         self._spawner_storm = Restarts(policy)
@@ -93,6 +94,11 @@ class Pool:
         self._outbox.append((worker, message))
         self.flush_soon()
 
+    def before_flush(self, owner: Owner, feed: Callable[[], None]) -> None:
+        """Have `feed` submit its calls in time for the next commit, so a result and what follows share one."""
+        self._feeders.append((owner, feed))
+        self.flush_soon()
+
     def flush_soon(self) -> None:
         """Pump, commit and send, once this turn of the loop is over."""
         if not self._flush_due:
@@ -115,27 +121,24 @@ class Pool:
         os.close(self._load)
 
     def _flush(self) -> None:
+        feeders, self._feeders = self._feeders, []
+        for owner, feed in feeders:
+            _guarded(owner, feed)
         lanes, self._awake = self._awake, {}
         for lane in lanes:
-            try:
-                lane.pump()
-            except Exception as error:
-                lane.owner.fail(error)
+            _guarded(lane.owner, lane.pump)
         self._flush_due = False
         outbox, self._outbox = self._outbox, []
         self._commit()
         for worker, message in outbox:
             if worker.state in ("starting", "ready"):  # a failed commit has its session's workers killed
                 self._wire.send(worker.secret, encode(message))
-        if self._awake:
+        if self._awake or self._feeders:
             self.flush_soon()
 
     def _receive(self, frames: list[bytes]) -> None:
         if (worker := self._by_secret.get(frames[0])) is not None:
-            try:
-                worker.receive(frames[-1])
-            except Exception as error:
-                worker.lane.owner.fail(error)
+            _guarded(worker.lane.owner, worker.receive, frames[-1])
 
     def _reported(self, report: Forked | Exited) -> None:
         if (worker := self.workers.get(report.worker)) is None:
@@ -148,10 +151,7 @@ class Pool:
 
     def _bury(self, worker: Worker, status: int | str, crashed: bool) -> None:
         del self.workers[worker.number], self._by_secret[worker.secret]
-        try:
-            worker.exited(status, crashed)
-        except Exception as error:
-            worker.lane.owner.fail(error)
+        _guarded(worker.lane.owner, worker.exited, status, crashed)
 
     def _spawner_lost(self) -> None:
         self.drain()
@@ -178,6 +178,13 @@ class Pool:
             elif worker.state == "ready" and idle and waited > self.settings.idle_secs:
                 worker.kill("it was idle")
         self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
+
+
+def _guarded(owner: Owner, callback: Callable[..., None], *arguments: object) -> None:
+    try:
+        callback(*arguments)
+    except Exception as error:
+        owner.fail(error)
 
 
 def _raise_file_limit() -> int:

@@ -70,7 +70,7 @@ class Worker:
         self.pending: dict[int, Ticket] = {}
         self.restarts = lane.restarts
         self._loop = lane.pool.loop
-        self.born = self.since = self._loop.time()
+        self.born = self.ready_at = self.since = self._loop.time()
         """`since` is when it began its present call, or fell idle."""
         self.last_seen_call = 0
         self._last_sent = 0
@@ -155,7 +155,8 @@ class Worker:
             self.kill(message.refusal.message)
             self.lane.refused(message.refusal)
             return
-        self.state, self.since = "ready", self._loop.time()
+        self.state = "ready"
+        self.ready_at = self.since = self._loop.time()
         if self.lane.spec.on_start is not None:
             self.lane.spec.on_start(self)
         self.lane.wake()

@@ -108,10 +108,9 @@ class Errand:
         """It has begun."""
 
     def _finished(self, task: asyncio.Task[Result]) -> None:
-        try:
-            self._done(self._fault if task.cancelled() or task.exception() else task.result())
-        except Exception as error:
-            self._session.fail(error)
+        self._session.guarded(
+            self._done, self._fault if task.cancelled() or task.exception() else task.result()
+        )
 
 
 class _Policed(Errand):

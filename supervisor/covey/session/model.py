@@ -7,6 +7,9 @@ from msgspec import Struct
 from covey.errors import CoveyError
 from covey.plan.report import Report
 
+TIMED_OUT = "E-RUN-054"
+"""The code with which a child ends when its time is up."""
+
 
 class PlanText(Struct, frozen=True):
     name: str

@@ -23,7 +23,7 @@ from covey.session.admission import Slot
 from covey.session.children import Children
 from covey.session.feed import Feed
 from covey.session.gate import Gate
-from covey.session.model import Ending, Problem, Request
+from covey.session.model import TIMED_OUT, Ending, Problem, Request
 from covey.session.paths import Paths
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-TIMED_OUT = "E-RUN-054"
 _WIND_DOWN_SECS = 20
 
 logger = logging.getLogger("covey")
@@ -126,6 +125,13 @@ class Session(LoopActor):
         self._tasks.add(task)
         task.add_done_callback(self._reap)
         return task
+
+    def guarded(self, callback: Callable[..., object], *arguments: Any) -> None:
+        """Run a callback of the loop's, and fail the session if it raises."""
+        try:
+            callback(*arguments)
+        except Exception as error:
+            self.fail(error)
 
     def cancel(self, status: str = "canceled", error: CoveyError | None = None) -> None:
         """Wind down in order: the work sees `CancelledError`, and may still return a result."""

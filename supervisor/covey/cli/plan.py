@@ -1,0 +1,133 @@
+"""`covey plan`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli import options
+from covey.cli.output import complain, exit_code, note, one_line, say, say_json, say_table
+from covey.errors import CoveyError
+
+if TYPE_CHECKING:
+    from covey.plan.graph import Graph
+    from covey.plan.report import Report
+    from covey.session.model import Outcome
+
+_LISTED_STEPS = 50
+
+_plan_arguments = options.together(
+    click.argument("file", metavar="PLAN", type=options.PATH),
+    options.folder_argument,
+    options.manifest_option,
+)
+
+
+@click.group()
+def plan() -> None:
+    """Run, check or draw a plan, a JSON or YAML file of steps.
+
+    A plan runs under the grants of a manifest: the one in DIR or, by default, the one here, else the
+    one beside the plan.
+    """
+
+
+@plan.command("run")
+@_plan_arguments
+@options.launch_options
+@options.json_option
+def run_plan(file: Path, folder: Path | None, manifest: Path | None, as_json: bool, **launch: Any) -> None:
+    """Run a plan, and print its report.
+
+    \b
+    Examples:
+      covey plan run plan.yaml
+      covey plan run plan.json --workdir . --json | jq '.steps[-1].output'
+    """
+    from covey.cli.foreground import run_to_end
+
+    conclude(run_to_end(manifest or folder, plan=file, **launch), as_json)
+
+
+def conclude(outcome: Outcome, as_json: bool) -> None:
+    """Print how a plan's session ended, and exit with its code."""
+    if outcome.report is not None:
+        (say_json if as_json else _say_report)(outcome.report)
+    if outcome.error is not None:
+        complain(outcome.error.error())
+    if not as_json:
+        say(f"session: {outcome.session_id}\nstatus:  {outcome.status or outcome.state}")
+    elif outcome.report is None and outcome.error is None:
+        note(f"the session ended as {outcome.status} before its plan began")
+    sys.exit(exit_code(outcome.status))
+
+
+@plan.command()
+@_plan_arguments
+@options.json_option
+def check(file: Path, folder: Path | None, manifest: Path | None, as_json: bool) -> None:
+    """Check a plan against its manifest, and run nothing.
+
+    \b
+    Example:
+      covey plan check plan.yaml
+    """
+    from covey.plan.check import check_plan
+    from covey.submission import find_manifest
+
+    try:
+        graph = _read(file)
+        warnings = check_plan(graph, str(file), find_manifest(manifest or folder, file))
+    except CoveyError as error:
+        if as_json:
+            say_json({"valid": False, "error": error.message})
+        raise
+    for warning in warnings:
+        note(warning)
+    if as_json:
+        say_json({"valid": True, "plan_id": graph.plan.id, "step_count": len(graph.nodes)})
+    else:
+        say(f"{file}: plan '{graph.plan.id}' is valid; steps: {len(graph.nodes)}")
+
+
+@plan.command()
+@_plan_arguments
+@options.json_option
+def graph(file: Path, folder: Path | None, manifest: Path | None, as_json: bool) -> None:
+    """Print a plan as a Mermaid flowchart. It needs no manifest.
+
+    \b
+    Example:
+      covey plan graph plan.yaml > plan.mmd
+    """
+    from covey.plan.mermaid import mermaid
+
+    chart = mermaid(_read(file))
+    say_json({"mermaid": chart}) if as_json else say(chart)
+
+
+def _read(file: Path) -> Graph:
+    from covey.plan.check import read_graph
+    from covey.submission import plan_text
+
+    found, warnings = read_graph(plan_text(file))
+    for warning in warnings:
+        note(warning)
+    return found
+
+
+def _say_report(report: Report) -> None:
+    steps = report.steps
+    if len(steps) > _LISTED_STEPS:
+        failed = [step for step in steps[:-1] if step.status == "failed"]
+        steps = [*failed[: _LISTED_STEPS - 1], steps[-1]]
+    rows = [(step.step_id, step.status, step.error or step.output) for step in steps]
+    say_table(["STEP", "STATUS", "OUTPUT OR ERROR"], rows)
+    if len(steps) < len(report.steps):
+        say(f"and {len(report.steps) - len(steps):,} more steps; --json prints them all")
+    if report.not_run:
+        say(f"not run ({len(report.not_run):,}): {one_line(', '.join(report.not_run[:100]))}")
+    say(f"records: {report.records_dir}\ntime:    {report.duration_ms:,} ms")

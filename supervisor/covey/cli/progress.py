@@ -1,0 +1,102 @@
+"""Following a session in the foreground: a live bar on a terminal, plain lines elsewhere, and Ctrl-C."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from covey.cli.output import note, one_line, printable
+
+if TYPE_CHECKING:
+    from covey.api import Covey
+    from covey.session.model import Outcome, Progress, Update
+
+_PLAIN_EVERY_SECS = 5
+_BAR_AFTER_SECS = 0.2  # a short run is over before Rich has been imported
+
+
+def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] | None = None) -> Outcome:
+    """Wait for a session to end. One SIGINT or SIGTERM cancels it, and a second kills it."""
+    with _signals() as caught, ExitStack() as stack:
+        view, answered = _View(stack), 0
+        for update in covey.watch(session_id, every=0.05):
+            if len(caught) > answered:
+                answered = len(caught)
+                update.lines.append("killing" if answered > 1 else "cancelling; interrupt again to kill")
+                covey.cancel(session_id, force=answered > 1)
+            view.show(update)
+            if on_update is not None:
+                on_update(update.session)
+    return update.session
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    caught: list[int] = []
+    numbers = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
+    ]
+    before = [signal.signal(number, lambda number, _: caught.append(number)) for number in numbers]
+    try:
+        yield caught
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+class _View:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._last = time.monotonic()
+        self._bar: _Bar | None = None
+
+    def show(self, update: Update) -> None:
+        waited = time.monotonic() - self._last
+        if self._terminal and self._bar is None and waited > _BAR_AFTER_SECS:
+            self._bar = _Bar(self._stack)
+        if self._bar is not None:
+            self._bar.show(update)
+            return
+        for line in update.lines:
+            note(line)
+        if waited > _PLAIN_EVERY_SECS and update.progress.total:
+            self._last = time.monotonic()
+            note(_summary(update.progress))
+
+
+class _Bar:
+    def __init__(self, stack: ExitStack) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.BarColumn(20),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._bar, self._task = stack.enter_context(bar), bar.add_task("", total=None)
+
+    def show(self, update: Update) -> None:
+        for line in update.lines:
+            self._bar.console.out(printable(line), highlight=False)
+        progress = update.progress
+        text = _summary(progress) if progress.total else one_line(progress.activity or update.session.state)
+        self._bar.update(
+            self._task, description=text, completed=progress.settled, total=progress.total or None
+        )
+
+
+def _summary(progress: Progress) -> str:
+    return f"{progress.settled:,} of {progress.total:,} settled, {progress.running} running, {progress.failed} failed"

@@ -1,0 +1,138 @@
+"""`covey run`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli import options
+from covey.cli.output import complain, exit_code, say, say_json
+
+if TYPE_CHECKING:
+    from covey.session.model import Outcome
+
+
+@click.command()
+@options.folder_argument
+@options.manifest_option
+@click.option(
+    "--task", metavar="TEXT|FILE", help="The task.  [default: task.md or input.txt in the work folder]"
+)
+@click.option("--capsule", "installed", metavar="SCOPE/NAME", help="Run an installed capsule.")
+@click.option("--capsule-version", metavar="VERSION", help="Its version.")
+@click.option("--context", "context_id", metavar="ID", help="The conversation that the task belongs to.")
+@click.option(
+    "--resume",
+    metavar="[SESSION]",
+    is_flag=False,
+    flag_value="@1",
+    help="Go on with the conversation of a session; by default the newest.",
+)
+@click.option("--resume-mode", type=click.Choice(["full", "compact"]), default="full", show_default=True)
+@click.option("--system-prompt", metavar="TEXT", help="Replace the manifest's; an empty one clears it.")
+@click.option(
+    "--lifecycle-task-acceptance", "task_acceptance", type=click.Choice(["none", "single", "queue"])
+)
+@click.option("--lifecycle-after-task", "after_task", type=click.Choice(["exit", "sleep"]))
+@click.option("--bind", metavar="ADDRESS", default="127.0.0.1", show_default=True, help="Where A2A listens.")
+@options.launch_options
+@click.option("--explain-scope", is_flag=True, help="Print the effective grants, and run nothing.")
+@click.option("-v", "--verbose", is_flag=True, help="Also print the session's folders and artifacts.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON line once the session is ready, and no more."
+)
+def run(
+    folder: Path | None,
+    manifest: Path | None,
+    task: str | None,
+    explain_scope: bool,
+    verbose: bool,
+    as_json: bool,
+    **launch: Any,
+) -> None:
+    """Run an agent or script capsule to its end. The answer goes to out/result.txt in its records.
+
+    \b
+    Examples:
+      covey run --task "Make the tests pass" --workdir .
+      covey run reviewer --task task.md --deadline 600
+      covey run --resume --task "Now update the changelog"
+    """
+    if launch["resume"] is not None and launch["context_id"] is not None:
+        raise click.UsageError("--resume and --context cannot be used together")
+    if (launch["installed"] is None) != (launch["capsule_version"] is None):
+        raise click.UsageError("--capsule and --capsule-version go together")
+    if explain_scope:
+        _explain(manifest or folder, launch, as_json)
+        return
+    from covey.cli.foreground import run_to_end
+
+    announcer = _Announcer(as_json, _details(manifest or folder, launch) if verbose else None)
+    outcome = run_to_end(manifest or folder, announcer.see, task=options.task_text(task), **launch)
+    conclude(outcome, as_json)
+
+
+def conclude(outcome: Outcome, as_json: bool) -> None:
+    """Print how a capsule's session ended, and exit with its code."""
+    if outcome.error is not None:
+        complain(outcome.error.error())
+    if not as_json:
+        if outcome.result and outcome.error is None and sys.stdout.isatty():
+            say(f"\n{outcome.result.rstrip()}\n")
+        say(f"status:  {outcome.status or outcome.state}")
+    sys.exit(exit_code(outcome.status))
+
+
+class _Announcer:
+    """Prints the lines that name a session, once, as soon as it is ready."""
+
+    def __init__(self, as_json: bool, details: list[str] | None) -> None:
+        self._as_json, self._details = as_json, details
+        self._done = False
+
+    def see(self, session: Outcome) -> None:
+        if self._done or session.state in ("queued", "starting"):
+            return
+        self._done = True
+        if self._as_json:
+            names = ("url", "pid", "session_id", "name", "version", "workdir", "records_dir", "token_file")
+            say_json({name: getattr(session, name) for name in names})
+            return
+        if session.url:
+            say(f"murmur: url {session.url}")
+        say(f"session: {session.session_id}")
+        if self._details is not None:
+            say("\n".join([f"workdir: {session.workdir}", f"records: {session.records_dir}", *self._details]))
+
+
+def _load(place: Path | None, launch: dict[str, Any]) -> tuple[Any, Any, Any]:
+    from covey.capsule.load import load_capsule, load_installed
+    from covey.home import Home
+    from covey.submission import make_request
+
+    home, request = Home.find(), make_request(place, **launch)
+    manifest = Path(request.manifest)
+    if request.capsule and request.capsule_version:
+        return load_installed(request.capsule, request.capsule_version, manifest.parent, home), request, home
+    return load_capsule(manifest, home), request, home
+
+
+def _details(place: Path | None, launch: dict[str, Any]) -> list[str]:
+    capsule = _load(place, launch)[0]
+    driver = "-" if capsule.driver is None else f"{capsule.driver.name}@{capsule.driver.version}"
+    skills = ", ".join(skill.bare for skill in capsule.of("skill")) or "-"
+    return [f"manifest: {capsule.path}", f"driver: {driver}", f"skills: {skills}"]
+
+
+def _explain(place: Path | None, launch: dict[str, Any], as_json: bool) -> None:
+    import msgspec
+
+    from covey.sandbox.scope import explain
+    from covey.settings import load_settings
+
+    capsule, request, home = _load(place, launch)
+    scope = explain(capsule, request, load_settings(home), home)
+    say_json(scope) if as_json else say(msgspec.yaml.encode(scope).decode().rstrip())

@@ -1,0 +1,46 @@
+"""Checking a plan without a session."""
+
+from pathlib import Path
+
+from covey.capsule.load import load_capsule, load_child
+from covey.errors import CoveyError
+from covey.home import Home
+from covey.plan.graph import Graph, RefusalError, build_graph, check_grants
+from covey.plan.model import parse_plan
+from covey.session.model import PlanText
+
+
+def read_graph(source: PlanText) -> tuple[Graph, list[str]]:
+    """The plan's graph, and its warnings. Raises `CoveyError`."""
+    plan, warnings = parse_plan(source)
+    try:
+        return build_graph(plan), warnings
+    except RefusalError as refusal:
+        raise _error(source.name, refusal.step_id, refusal.reason) from refusal
+
+
+def check_plan(graph: Graph, name: str, manifest: Path) -> tuple[str, ...]:
+    """Raise `CoveyError` if the capsule lacks something that the plan calls; else return its warnings."""
+    home = Home.find()
+    capsule = load_capsule(manifest, home)
+    programs = capsule.manifest.capabilities.shell.allow
+    tools = {*programs, *(artifact.bare for artifact in (*capsule.of("tool"), *capsule.of("skill")))}
+    for server in capsule.manifest.mcp_servers:  # only a running server can say what it offers
+        tools.update(server.tools or (node.target for node in graph.nodes))
+    try:
+        check_grants(graph, tools, programs)
+    except RefusalError as refusal:
+        raise _error(name, refusal.step_id, refusal.reason) from refusal
+    children = {
+        (node.target, node.step.version): node.step.id for node in graph.nodes if node.kind == "capsule"
+    }
+    for (child, version), step_id in children.items():
+        try:
+            load_child(capsule, child, version, home)
+        except CoveyError as error:
+            raise _error(name, step_id, error.message, error.hint) from error
+    return capsule.warnings
+
+
+def _error(name: str, step_id: str, reason: str, hint: str | None = None) -> CoveyError:
+    return CoveyError("E-MAN-003", f"{name}: step '{step_id}': {reason}", hint)

@@ -1,0 +1,216 @@
+"""Running one step, or one item of a step: its call, its retries and what it came to."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import UNSET
+
+from covey.errors import CoveyError
+from covey.plan.graph import Node, objective
+from covey.plan.probes import Timing
+from covey.plan.references import PlanError, as_text, fill, fill_words
+from covey.pool.ticket import CANCELED
+from covey.session.calls import Call, Done, Handle, Result
+from covey.session.model import TIMED_OUT, Ending
+from covey_workers.messages import Fault, ToolResult
+
+if TYPE_CHECKING:
+    from covey.plan.runner import Fan, PlanRun
+    from covey.pool.worker import Worker
+    from covey.session.session import Session
+
+USED_OUTPUT_BYTES = 16 << 20
+"""How much of a command's stdout is kept when another step refers to it."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Job:
+    """Ends by calling `run.job_ended`, with `error` set unless it succeeded."""
+
+    __slots__ = (
+        *("run", "node", "fan", "item", "ready", "input_json", "arguments", "task", "handle", "worker"),
+        *("attempts", "first_started", "started", "output", "error", "truncated", "notes", "withdrawn"),
+    )
+
+    def __init__(
+        self, run: PlanRun, node: Node, ready: float, fan: Fan | None = None, item: int | None = None
+    ):
+        self.run, self.node, self.ready, self.fan, self.item = run, node, ready, fan, item
+        self.input_json, self.arguments = node.fixed_input, node.arguments
+        self.handle: Handle | None = None
+        self.worker: Worker | None = None
+        self.attempts = 0
+        self.first_started = self.started = 0.0
+        self.output: str | None = None
+        self.error: str | None = None
+        self.truncated = self.withdrawn = False
+        self.notes: dict[str, Any] | None = None
+        """Further fields of its `plan_step`."""
+
+    def prepare(self, item: Any = UNSET) -> None:
+        """Fill in its input. Raises `PlanError`."""
+        node, given = self.node, self.node.step.input
+        if self.arguments is not None:
+            if item is not UNSET:
+                self.arguments = fill_words(self.arguments, item)
+            return
+        try:
+            if self.input_json is None and given is not UNSET:
+                self.input_json = _encode(fill(given, self.run.results, item)).decode()
+            if node.kind == "capsule":
+                self.task = as_text(fill(objective(given), self.run.results, item))
+        except RecursionError as error:
+            raise PlanError("the item is nested too deeply") from error
+
+    def start(self) -> None:
+        run, node = self.run, self.node
+        key = f"{run.attempt_prefix}{node.index}/{self.item}"
+        if run.session.resumed and not self.attempts:
+            self.attempts = run.session.log.recall(key, int) or 0
+        self.attempts += 1
+        key = f"{key}/{self.attempts}"
+        step = node.step
+        if node.kind == "capsule":
+            self.handle = _Delegation(run.session, key, node, self.task, self._done)
+            self._started(None)
+            return
+        call = Call(
+            node.target,
+            self.input_json,
+            self.arguments,
+            key,
+            step.idempotent,
+            step.timeout_secs,
+            self._started,
+        )
+        call.turn, call.parent_event = run.turn, run.event_id
+        if node.output_used:
+            call.capture_bytes = USED_OUTPUT_BYTES
+        self.handle = run.session.gate.submit(call, self._done)
+
+    def withdraw(self) -> None:
+        """Take it back if it has not begun. If that works, it ends with `withdrawn` set."""
+        if self.handle is not None and (not self.first_started or self.node.kind == "capsule"):
+            self.withdrawn = True
+            self.handle.withdraw()
+
+    def _started(self, worker: Worker | None) -> None:
+        self.started, self.worker = monotonic(), worker
+        if not self.first_started:
+            self.first_started = self.started
+            self.run.job_started(self)
+
+    def _done(self, result: Result) -> None:
+        run, node = self.run, self.node
+        self.withdrawn = self.withdrawn and result is CANCELED
+        self._read(result)
+        if run.listeners and not self.withdrawn:
+            self._time(result)
+        if self.error is None or self.attempts > node.step.retries or self.withdrawn or run.canceled:
+            self.handle = None
+            run.job_ended(self)
+        else:
+            run.session.log.put(f"{run.attempt_prefix}{node.index}/{self.item}", self.attempts)
+            self.ready, self.started = monotonic(), 0.0
+            self.start()
+
+    def _read(self, result: Result) -> None:
+        self.output = self.error = None
+        if type(result) is ToolResult:
+            self._read_tool(result)
+        elif type(result) is Fault:
+            self.error = result.message
+            if result.code == "resource_limit":
+                self._note("resource_limit", result.detail)
+        else:
+            self._read_evidence(result)
+
+    def _read_tool(self, result: ToolResult) -> None:
+        if result.status == "passed":
+            self.output = (result.summary or "") if result.data is None else result.data
+            self.truncated = result.truncated
+        else:
+            self.error = result.summary or result.data or "tool step failed"
+        if result.metadata:
+            for name in ("state_effect", "resource_id"):
+                if value := result.meta(name):
+                    self._note(name, value)
+
+    def _read_evidence(self, evidence: Any) -> None:
+        if self.notes and "evidence" in self.notes:
+            self.notes.setdefault("earlier_evidence", []).append(self.notes["evidence"])
+        self._note("evidence", evidence.audit())
+        if not evidence.succeeded:
+            self.error = evidence.failure
+        elif evidence.output_truncated and self.node.output_used:
+            remedy = "write it to a file in the work folder instead"
+            self.error = f"another step uses this output, and it is over {USED_OUTPUT_BYTES} bytes; {remedy}"
+        else:
+            self.output, self.truncated = evidence.output, evidence.output_truncated
+
+    def _note(self, name: str, value: Any) -> None:
+        self.notes = {**(self.notes or {}), name: value}
+
+    def _time(self, result: Result) -> None:
+        now, worker, node = monotonic(), self.worker, self.node
+        cause = None if self.error is None else result.code if type(result) is Fault else "failed"
+        place = (
+            self.handle.child_id if isinstance(self.handle, _Delegation) else worker.id if worker else None
+        )
+        timing = Timing(
+            *(self.run.session.id, node.step.id, self.item, node.kind, cause is None, cause),
+            *(self.ready, self.started or now, now, place),
+            worker_born=worker.born if worker else None,
+            worker_ready=worker.ready_at if worker else None,
+        )
+        for listener in self.run.listeners:
+            listener(timing)
+
+
+class _Delegation:
+    """A capsule step's child, behind the handle of a call."""
+
+    def __init__(self, session: Session, key: str, node: Node, task: str, done: Done) -> None:
+        self._session, self._done = session, done
+        self.child_id: str | None = None
+        try:
+            child = session.children.start(key, node.target, task, node.step.version, node.step.timeout_secs)
+        except CoveyError as error:
+            self._child = None
+            session.loop.call_soon(session.guarded, done, Fault(error.code, error.message))
+        else:
+            self._child, self.child_id = child, child.delegation.child_session_id
+            child.ended.add_done_callback(partial(session.guarded, self._ended))
+
+    def cancel(self, fault: Fault = CANCELED) -> None:
+        if self._child is not None:
+            self._child.cancel()
+
+    def withdraw(self) -> None:
+        if (
+            self._child is not None
+            and self._child.session is not None
+            and self._child.session.state == "queued"
+        ):
+            self.cancel()
+
+    def _ended(self, ended: asyncio.Future[Ending]) -> None:
+        assert self._child is not None
+        ending, name = ended.result(), self._child.delegation.capsule
+        if ending.status == "ok":
+            self._session.children.report(self._child, "completed")
+            self._done(ToolResult("passed", data=ending.result or ""))
+            return
+        late = ending.error is not None and ending.error.code == TIMED_OUT
+        cause = ending.error.message if ending.error else ending.result
+        message = f"capsule '{name}' {cause}" if late else f"capsule '{name}' ended {ending.status}"
+        message += f": {cause}" if cause and not late else ""
+        self._session.children.report(self._child, "timed_out" if late else "failed", message)
+        canceled = ending.status == "canceled" and not late
+        self._done(CANCELED if canceled else Fault("timeout" if late else ending.status, message))

@@ -1,0 +1,45 @@
+"""Looking into plans as they run, for load tests and the dashboard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from covey.plan.runner import PlanRun
+
+
+class Timing(Struct, gc=False):
+    """One attempt at a step or item. Times are `time.monotonic()`."""
+
+    session_id: str
+    step_id: str
+    item: int | None
+    kind: str
+    ok: bool
+    cause: str | None
+    """Of a failure: a `Fault`'s code, or `failed`."""
+    ready: float
+    """Its dependencies had settled, or the attempt before it had failed."""
+    started: float
+    ended: float
+    worker: str | None
+    """The worker's id or, for a capsule step, the child's session id."""
+    worker_born: float | None
+    worker_ready: float | None
+
+
+class Probes:
+    """`host.service(Probes)`. Add a listener before the plans that it should hear of start."""
+
+    def __init__(self, host: object) -> None:
+        self.listeners: list[Callable[[Timing], None]] = []
+
+
+class LivePlans:
+    """`session.part(LivePlans).runs`: each has its `graph`, its `results` by step id, and `running()`."""
+
+    def __init__(self, session: object) -> None:
+        self.runs: list[PlanRun] = []

@@ -1,0 +1,361 @@
+"""Running a plan: feeding ready steps to the gate, and settling them as they end."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from covey.errors import CoveyError
+from covey.plan.graph import Graph, Node, RefusalError, build_graph, check_grants
+from covey.plan.jobs import Job
+from covey.plan.model import Plan, parse_plan
+from covey.plan.probes import LivePlans, Probes
+from covey.plan.record import PlanRecord, Settled
+from covey.plan.references import PlanError, fill, items_in
+from covey.plan.report import Report, StepResult, StepStatus
+from covey.plan.schedule import Schedule
+from covey.session.model import PlanText, Progress
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+NEVER_RAN = "the task running this plan was cancelled before this step ran"
+
+# Each tool, program and capsule has a line of its own, so that a slow one holds up no other. A line
+# has only so much out at a time, by count and by size, and the loop gets a turn between helpings.
+_WINDOW = 1024
+_BYTES_PER_PLACE = 1 << 16
+_WORK_PER_TURN = 128
+_WORK_PER_CHILD = 8
+_READ_ON_LOOP_BYTES = 1 << 12
+_NARRATED_STEPS = 100
+
+
+async def run_plan(session: Session, source: PlanText, key: str, origin_turn: int = 0) -> Report:
+    """Run a plan for an agent. `key` names it in the journal. The session holds its slot on return."""
+    report = await execute(session, source, key, origin_turn)
+    if (task := asyncio.current_task()) is not None and task.cancelling():
+        raise asyncio.CancelledError
+    await session.slot.take()
+    return report
+
+
+async def execute(session: Session, source: PlanText, key: str, turn: int = 0) -> Report:
+    """As `run_plan`, but a plan that is cancelled while it runs gives its report too."""
+    quick = len(source.text) < _READ_ON_LOOP_BYTES
+    plan, graph, warnings = (
+        _read(session, source) if quick else await asyncio.to_thread(_read, session, source)
+    )
+    for warning in warnings:
+        session.feed.warn(warning)
+    if isinstance(graph, RefusalError):
+        refused = StepResult(graph.step_id, "failed", error=graph.reason)
+        return PlanRecord(session, key, plan, None).end([refused], "failed", graph.step_id, graph.reason)
+    return await PlanRun(session, graph, PlanRecord(session, key, plan, graph.nodes), turn).run()
+
+
+def _read(session: Session, source: PlanText) -> tuple[Plan | None, Graph | RefusalError, list[str]]:
+    try:
+        plan, warnings = parse_plan(source)
+    except CoveyError as error:
+        return None, RefusalError("plan", error.message + (f" ({error.hint})" if error.hint else "")), []
+    try:
+        graph = build_graph(plan)
+        check_grants(graph, session.gate.tools, session.manifest.capabilities.shell.allow)
+    except RefusalError as refusal:
+        return plan, refusal, warnings
+    return plan, graph, warnings
+
+
+class Fan:
+    """A `for_each` step that is under way."""
+
+    def __init__(self, job: Job, items: list[Any], past: dict[int, Settled]) -> None:
+        self.job, self.node, self.items = job, job.node, items
+        self.outputs: list[str | None] = [None] * len(items)
+        self.errors: dict[int, str] = {}
+        self.todo = deque(index for index in range(len(items)) if index not in past)
+        self.left = len(self.todo)
+        self.room = job.node.step.max_parallel or len(items)
+        self.in_line = False
+        for index, settled in past.items():
+            if index < len(items):
+                self.keep(index, settled)
+
+    def keep(self, index: int, settled: Settled) -> None:
+        self.outputs[index] = settled.output
+        self.job.truncated |= settled.truncated
+        if settled.error is not None:
+            self.errors[index] = settled.error
+
+    def conclude(self) -> Job:
+        job = self.job
+        job.attempts, job.input_json, job.notes = 1, None, {"items": len(self.items)}
+        job.output = msgspec.json.encode(self.outputs).decode()
+        if self.errors:
+            first = min(self.errors)
+            job.error = (
+                f"{len(self.errors)} of {len(self.items)} items failed; item {first}: {self.errors[first]}"
+            )
+        return job
+
+
+class _Line:
+    def __init__(self, delegates: bool) -> None:
+        self.delegates = delegates
+        self.waiting: deque[tuple[Node, float] | Fan] = deque()
+        self.out: dict[Job, int] = {}  # each with the places that it takes in the window
+        self.places = 0
+
+
+class PlanRun:
+    def __init__(self, session: Session, graph: Graph, record: PlanRecord, turn: int) -> None:
+        self.session, self.graph, self.turn = session, graph, turn
+        self.event_id, self.attempt_prefix = record.event_id, record.attempt_prefix
+        self.listeners = session.host.service(Probes).listeners
+        self.results: dict[str, StepResult] = {}
+        self.canceled = False
+        self._record = record
+        self._lines: dict[str, _Line] = {}
+        self._fans: set[Fan] = set()
+        self._out = self._calls_out = 0
+        self._most_out = graph.plan.max_parallel or 1 << 62
+        self._stopper: StepResult | None = None
+        self._pump_due = False
+        self._slot_wanted: asyncio.Task[None] | None = None
+        self._idle = asyncio.Event()
+        self._progress = Progress(total=len(graph.nodes))
+        self._narrate = session.kind == "plan" and len(graph.nodes) <= _NARRATED_STEPS
+        self._schedule = Schedule(graph.dependencies, record.past())
+        for index, settled in record.past().items():
+            self._keep(graph.nodes[index], settled)
+        self._may_finish = set(record.past_running())
+
+    async def run(self) -> Report:
+        live = self.session.part(LivePlans).runs
+        live.append(self)
+        if self.session.kind == "plan":
+            self.session.feed.progress = self._progress
+        try:
+            self._pump()
+            await self._idle.wait()
+        except asyncio.CancelledError:
+            await self._cancel()
+        finally:
+            live.remove(self)
+        stopper = None if self.canceled else self._stopper
+        outcome = "canceled" if self.canceled else "failed" if stopper else "completed"
+        return self._record.end(
+            list(self.results.values()), outcome, stopper.step_id if stopper else None, None
+        )
+
+    def running(self) -> set[str]:
+        """The ids of the steps that have begun and not settled."""
+        return {job.node.step.id for job in self._jobs() if job.first_started}
+
+    def job_started(self, job: Job) -> None:
+        self._progress.running += 1
+        if job.fan is None:
+            self._record.step_started(job.node)
+
+    def job_ended(self, job: Job) -> None:
+        line = self._lines[job.node.target + job.node.kind]
+        line.places -= line.out.pop(job)
+        self._out -= 1
+        self._calls_out -= not line.delegates
+        self._progress.running -= job.first_started > 0
+        if not job.withdrawn:
+            self._conclude(job)
+        if not self._pump_due:
+            self._pump_soon()
+
+    def _pump_soon(self) -> None:
+        self._pump_due = True
+        self.session.host.pool.before_flush(self.session, self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        work, ready = _WORK_PER_TURN, self._schedule.ready
+        now = monotonic()
+        while ready and work > 0 and not self.canceled:
+            self._open(self.graph.nodes[ready.popleft()], now)
+            work -= 1
+        starved = False
+        for line in list(self._lines.values()):
+            starved |= self._feed(line)
+        if starved or (ready and not self.canceled):
+            self._pump_soon()
+        elif not self._out and self._slot_wanted is None and not self._pump_due:
+            self._idle.set()
+        elif self._out and not self._calls_out and self._slot_wanted is None:
+            self.session.slot.release()
+
+    def _open(self, node: Node, now: float) -> None:
+        """Put a ready step in its line, unless it settles without running."""
+        if self._stopper is not None and node.index not in self._may_finish:
+            return
+        if node.condition is not None and not self._condition_holds(node, now):
+            return
+        if node.step.for_each is None:
+            self._line(node).waiting.append((node, now))
+            return
+        job = Job(self, node, now)
+        try:
+            items = fill(node.step.for_each, self.results)
+            fan = Fan(job, items_in(items) if isinstance(items, str) else items, self._record.past(node))
+        except PlanError as error:
+            job.error = str(error)
+            self._conclude(job)
+            return
+        job.first_started = now
+        self._record.step_started(node)
+        self._progress.total += fan.left
+        self._fans.add(fan)
+        self._advance(fan)
+
+    def _condition_holds(self, node: Node, now: float) -> bool:
+        assert node.condition is not None
+        job = Job(self, node, now)
+        try:
+            if node.condition.holds(self.results):
+                return True
+            self._settle(job, "skipped")
+        except PlanError as error:
+            job.error = str(error)
+            self._settle(job, "failed")
+            self._stop(self.results[node.step.id])
+        return False
+
+    def _line(self, node: Node) -> _Line:
+        name = node.target + node.kind
+        if name not in self._lines:
+            self._lines[name] = _Line(node.kind == "capsule")
+        return self._lines[name]
+
+    def _feed(self, line: _Line) -> bool:
+        """Start what the line has room for, and say whether more would have fitted."""
+        work, cost, waiting = _WORK_PER_TURN, _WORK_PER_CHILD if line.delegates else 1, line.waiting
+        if waiting and not line.delegates and not self.session.slot.held:
+            self._slot_wanted = self._slot_wanted or self.session.spawn(self._take_slot())
+            return False
+        while waiting and line.places < _WINDOW and self._out < self._most_out:
+            if work <= 0:
+                return True
+            work -= cost
+            entry = waiting.popleft()
+            if isinstance(entry, Fan):
+                index = entry.todo.popleft()
+                entry.room, entry.in_line = entry.room - 1, False
+                self._advance(entry)
+                self._start(line, Job(self, entry.node, entry.job.ready, entry, index), entry.items[index])
+            else:
+                self._start(line, Job(self, *entry), msgspec.UNSET)
+        return False
+
+    async def _take_slot(self) -> None:
+        try:
+            await self.session.slot.take()
+        finally:
+            self._slot_wanted = None
+            self._pump_soon()
+
+    def _start(self, line: _Line, job: Job, item: Any) -> None:
+        try:
+            job.prepare(item)
+        except PlanError as error:
+            job.error = str(error)
+            self._conclude(job)
+            return
+        line.out[job] = places = 1 + len(job.input_json or "") // _BYTES_PER_PLACE
+        line.places += places
+        self._out += 1
+        self._calls_out += not line.delegates
+        job.start()
+
+    def _advance(self, fan: Fan) -> None:
+        if not fan.left:
+            self._fans.remove(fan)
+            self._conclude(fan.conclude())
+        elif fan.todo and fan.room and not fan.in_line and not self.canceled:
+            fan.in_line = True
+            self._line(fan.node).waiting.append(fan)
+
+    def _conclude(self, job: Job) -> None:
+        if (fan := job.fan) is None:
+            failure: StepStatus = "skipped" if job.node.step.on_error == "skip" else "failed"
+            self._settle(job, "success" if job.error is None else failure)
+            return
+        assert job.item is not None
+        fan.keep(job.item, self._record.settled(job, "success" if job.error is None else "failed"))
+        fan.left, fan.room = fan.left - 1, fan.room + 1
+        self._progress.settled += 1
+        self._progress.failed += job.error is not None
+        self._advance(fan)
+
+    def _settle(self, job: Job, status: StepStatus) -> None:
+        node = job.node
+        self._keep(node, self._record.settled(job, status))
+        self._schedule.settle(node.index)
+        if self._narrate and not self.canceled:
+            took = f" ({monotonic() - job.first_started:.2f} s)" if job.first_started else ""
+            self.session.feed.note(f"step {node.step.id}: {status}{took}")
+
+    def _keep(self, node: Node, settled: Settled) -> None:
+        result = self.results[node.step.id] = settled.result(node.step.id)
+        self._progress.settled += 1
+        if result.status == "failed":
+            self._progress.failed += 1
+            if node.step.on_error == "fail":
+                self._stop(result)
+
+    def _stop(self, stopper: StepResult) -> None:
+        """Start no more steps. Those with a worker, or about to have one, count as running and finish."""
+        if self._stopper is not None or self.canceled:
+            return
+        self._stopper = stopper
+        for line in self._lines.values():
+            fans = [entry for entry in line.waiting if isinstance(entry, Fan)]
+            line.waiting.clear()
+            line.waiting.extend(fans)
+            for job in list(line.out)[self.session.host.settings.workers.replicas :]:
+                if job.fan is None:
+                    job.withdraw()
+        if self._out or self._fans:
+            self._record.stopped([entry.node.index for entry in (*self._jobs(), *self._fans)])
+
+    async def _cancel(self) -> None:
+        """Children are ended at once. Running calls get a moment to finish, and are then killed."""
+        self.canceled = True
+        if self._slot_wanted is not None:
+            self._slot_wanted.cancel()
+        for line in self._lines.values():
+            line.waiting.clear()
+        for job in self._jobs():
+            job.withdraw()
+        self._kill(only="capsule")
+        self._pump_soon()
+        with suppress(TimeoutError, asyncio.CancelledError):
+            await asyncio.wait_for(self._idle.wait(), self.session.host.settings.sessions.stop_grace_secs)
+        self._kill()
+        while self._out:
+            with suppress(asyncio.CancelledError):
+                await self._idle.wait()
+        begun = {fan.node.index: fan.job for fan in self._fans}
+        for node in self.graph.nodes:
+            if node.step.id not in self.results:
+                job = begun.get(node.index) or Job(self, node, 0.0)
+                job.error = "the plan was cancelled before all items ran" if job.first_started else NEVER_RAN
+                self._settle(job, "skipped")
+
+    def _kill(self, only: str | None = None) -> None:
+        for job in self._jobs():
+            if job.handle is not None and only in (None, job.node.kind):
+                job.handle.cancel()
+
+    def _jobs(self) -> list[Job]:
+        return [job for line in self._lines.values() for job in line.out]

@@ -1,0 +1,33 @@
+"""Reading a trace back."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from covey.errors import CoveyError
+from covey.records.trace import Event
+
+_decode = msgspec.json.Decoder(Event).decode
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    """Each whole line's event, one at a time. A last line that is still being written is left out."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n"):
+                    yield _event(line, path, number)
+    except OSError as error:
+        raise CoveyError("E-IO-001", f"cannot read {path}: {error.strerror}") from error
+
+
+def _event(line: bytes, path: Path, number: int) -> Event:
+    try:
+        event = _decode(line)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        event = {"cause": error}
+    if "event_type" not in event:
+        message = f"{path}: line {number} is not an event: {event.get('cause', 'it has no event_type')}"
+        raise CoveyError("E-IO-003", message, "`covey trace verify` says what was changed")
+    return event
