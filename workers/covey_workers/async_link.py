@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -9,7 +10,17 @@ from typing import Any
 from msgspec import Raw
 
 from covey_workers.link import Boot, decode_envelope, decoder, encode, pack, unpack_answer
-from covey_workers.messages import Abort, Answer, Ask, Body, FaultError, Ready, Results
+from covey_workers.messages import (
+    SLATE_MARK,
+    SLATE_STARTED,
+    Abort,
+    Answer,
+    Ask,
+    Body,
+    FaultError,
+    Ready,
+    Results,
+)
 from covey_workers.wire import Wire
 
 _call_id: ContextVar[int] = ContextVar("call_id", default=0)
@@ -23,6 +34,7 @@ class AsyncLink:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._answers: dict[int, asyncio.Future[Raw]] = {}
         self._ask_ids = itertools.count(1)
+        self._slate, self._aborts = boot.slate, itertools.count(1)
         self._group = asyncio.TaskGroup()
 
     async def serve(self, kinds: Any, handle: Callable[[Any], Awaitable[Body]]) -> None:
@@ -53,6 +65,8 @@ class AsyncLink:
             if answer is not None and not answer.done():
                 answer.set_result(message.body)
         elif isinstance(message, Abort):
+            # The supervisor aborts call 0 to see whether this loop still turns.
+            os.pwrite(self._slate, SLATE_MARK.pack(next(self._aborts)), SLATE_STARTED)
             if task := self._tasks.pop(message.call_id, None):
                 task.cancel()
         else:

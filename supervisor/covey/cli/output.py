@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, TextIO
 
 from covey.errors import CoveyError
@@ -44,6 +45,17 @@ def say_json(document: Any) -> None:
     import msgspec
 
     _write(sys.stdout, msgspec.json.encode(document) + b"\n")
+
+
+def say_json_list(items: Iterable[Any]) -> None:
+    """As `say_json`, without holding all of the list at once."""
+    import msgspec
+
+    rest, lead = iter(items), b"["
+    while chunk := list(islice(rest, 1000)):
+        _write(sys.stdout, lead + msgspec.json.encode(chunk)[1:-1])
+        lead = b","
+    _write(sys.stdout, b"[]\n" if lead == b"[" else b"]\n")
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -135,4 +135,4 @@ def _explain(place: Path | None, launch: dict[str, Any], as_json: bool) -> None:
 
     capsule, request, home = _load(place, launch)
     scope = explain(capsule, request, load_settings(home), home)
-    say_json(scope) if as_json else say(msgspec.yaml.encode(scope).decode().rstrip())
+    say_json(scope) if as_json else say(msgspec.json.format(msgspec.json.encode(scope)).decode())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -39,7 +40,7 @@ class Probes:
 
 
 class LivePlans:
-    """`session.part(LivePlans).runs`: each has its `graph`, its `results` by step id, and `running()`."""
+    """`session.part(LivePlans).runs` are the latest plans: each has its `graph`, its `results` by step id, and `running()`."""
 
     def __init__(self, session: object) -> None:
-        self.runs: list[PlanRun] = []
+        self.runs: deque[PlanRun] = deque(maxlen=4)

@@ -137,8 +137,7 @@ class PlanRun:
         self._may_finish = set(record.past_running())
 
     async def run(self) -> Report:
-        live = self.session.part(LivePlans).runs
-        live.append(self)
+        self.session.part(LivePlans).runs.append(self)
         if self.session.kind == "plan":
             self.session.feed.progress = self._progress
         try:
@@ -146,8 +145,6 @@ class PlanRun:
             await self._idle.wait()
         except asyncio.CancelledError:
             await self._cancel()
-        finally:
-            live.remove(self)
         stopper = None if self.canceled else self._stopper
         outcome = "canceled" if self.canceled else "failed" if stopper else "completed"
         return self._record.end(
@@ -326,7 +323,8 @@ class PlanRun:
                 if job.fan is None:
                     job.withdraw()
         if self._out or self._fans:
-            self._record.stopped([entry.node.index for entry in (*self._jobs(), *self._fans)])
+            jobs = [*self._jobs(), *(fan.job for fan in self._fans)]
+            self._record.stopped([job.node.index for job in jobs])
 
     async def _cancel(self) -> None:
         """Children are ended at once. Running calls get a moment to finish, and are then killed."""

@@ -97,6 +97,10 @@ class Lane:
             if not self.workers and not self._closed.done():
                 self._closed.set_result(None)
             return
+        if self.pool.holds is None or not self.pool.holds(self):
+            self._serve()
+
+    def _serve(self) -> None:
         for worker in self.workers:
             if self._queue and worker.state == "ready" and (batch := self._batch_for(worker)):
                 worker.dispatch(batch)
@@ -139,6 +143,8 @@ class Lane:
                 ticket.finish(CANCELED)
             return
         self.last_exit = ending
+        for listener in self.pool.on_exit:
+            listener(worker, ending)
         if ending.crashed or tickets or self.spec.keep:
             self.restarts += 1
         for ticket in reversed(begun):

@@ -16,7 +16,7 @@ from covey.pool.launch import Launch, launch
 from covey.pool.restarts import RestartPolicy, Restarts
 from covey.pool.spawning import Spawning
 from covey.pool.spec import Owner, WorkerSpec
-from covey.pool.worker import Worker
+from covey.pool.worker import Exit, Worker
 from covey.settings import WorkerSettings
 from covey_workers.link import encode
 from covey_workers.messages import MAX_MESSAGE_BYTES, Exited, FaultError, Forked, Spawn, ToWorker
@@ -40,6 +40,10 @@ class Pool:
         self.cores = len(os.sched_getaffinity(0))
         self.workers: dict[int, Worker] = {}
         self.file_limit = _raise_file_limit()
+        self.on_exit: list[Callable[[Worker, Exit], None]] = []
+        """Each hears of every worker that ends while its lane is open."""
+        self.holds: Callable[[Lane], bool] | None = None
+        """A lane for which this is true starts no more calls."""
         self._by_secret: dict[bytes, Worker] = {}
         self._numbers = itertools.count(1)
         self._awake: dict[Lane, None] = {}

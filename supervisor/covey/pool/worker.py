@@ -73,11 +73,18 @@ class Worker:
         self.born = self.ready_at = self.since = self._loop.time()
         """`since` is when it began its present call, or fell idle."""
         self.last_seen_call = 0
+        self.heard = 0
+        """A count of its messages."""
         self._last_sent = 0
         self._killed: Exit | None = None
         self._asks: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
+
+    @property
+    def asking(self) -> bool:
+        """It is waiting for the supervisor."""
+        return bool(self._asks)
 
     def dispatch(self, tickets: list[Ticket]) -> None:
         idle, hold, calls = not self.pending, True, []
@@ -124,6 +131,7 @@ class Worker:
             self.lane.pool.spawning.kill(self.number)
 
     def receive(self, data: bytes) -> None:
+        self.heard += 1
         try:
             message = _decode(data)
             if isinstance(message, Results):

@@ -97,10 +97,18 @@ class Journal:
         found = self.db.execute(f"SELECT * FROM sessions WHERE {where} ORDER BY {order}", values)
         return [Row(*columns) for columns in found]
 
-    def find(self, name: str) -> Row:
+    def newest(
+        self, count: int, skip: int = 0, workdir: Path | None = None, children: bool = False
+    ) -> list[Row]:
+        """Roots, or all sessions; with `workdir`, only those that worked in it or beneath it."""
+        where = "(? OR parent IS NULL) AND instr(workdir || '/', ?) = 1"
+        prefix = "/" if workdir is None else f"{workdir.resolve()}/"
+        return self.rows(where, [children, prefix, count, skip], "number DESC LIMIT ? OFFSET ?")
+
+    def find(self, name: str, workdir: Path | None = None) -> Row:
         """The session that `name` stands for: an id, a unique suffix, or `@N` for the Nth newest root."""
         if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 18:
-            found = self.rows("parent IS NULL", [int(name[1:]) - 1], "number DESC LIMIT 1 OFFSET ?")
+            found = self.newest(1, int(name[1:]) - 1, workdir)
         else:
             found = self.rows("id = ?", [name]) or self.rows(
                 "substr(id, ?) = ?", [-len(name), name], "id LIMIT 2"

@@ -22,6 +22,16 @@ def read_events(path: Path) -> Iterator[Event]:
         raise CoveyError("E-IO-001", f"cannot read {path}: {error.strerror}") from error
 
 
+def tree_traces(root: Path) -> list[Path]:
+    """A trace, then those of its session's descendants."""
+    paths = [root]
+    for path in paths:
+        starts = (event for event in read_events(path) if event["event_type"] == "delegation_start")
+        children = [Path(start["child_records_dir"], "trace.jsonl") for start in starts]
+        paths.extend(child for child in children if child.exists())
+    return paths
+
+
 def _event(line: bytes, path: Path, number: int) -> Event:
     try:
         event = _decode(line)

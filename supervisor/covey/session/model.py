@@ -45,6 +45,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     delegation_id: str | None = None
     environ: dict[str, str] = {}
     """The submitter's `PATH` and the like, for a session that is resumed by another process."""
+    variables: tuple[str, ...] = ()
+    """Names, never values, of the submitter's variables that the tree needs: keys and granted ones."""
 
 
 class Problem(Struct, frozen=True):
@@ -81,7 +83,7 @@ class Outcome(Struct, kw_only=True):
     kind: str
     state: str
     """`queued`, `starting`, `running`, `waiting` (on its children), `ended`, or `interrupted` if its
-    supervisor died."""
+    supervisor died. One that cannot be resumed yet is `needs_credentials` or `needs_review`."""
     workdir: str
     records_dir: str
     created_ms: int

@@ -1,0 +1,259 @@
+"""`covey trace`. These commands read the journal and the records, and need no supervisor."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from covey.cli import options
+from covey.cli.output import one_line, say, say_json, say_json_list, say_table
+from covey.errors import CoveyError
+from covey.home import Home
+
+if TYPE_CHECKING:
+    from covey.records.journal import Journal, Row
+    from covey.records.summary import Summary
+    from covey.records.trace import Event
+
+_DRAWN_CHILDREN = 40
+
+_workdir_option = click.option(
+    "--workdir", type=options.PATH, help="Only sessions with, or under, this work folder."
+)
+_session_arguments = options.together(
+    click.argument("session", default="@1"), _workdir_option, options.json_option
+)
+
+
+@click.group()
+def trace() -> None:
+    """Show, verify, list, export or remove records.
+
+    SESSION is an id, a unique suffix of one, @N for the Nth newest (by default @1), or the path of a
+    trace or of a records folder.
+    """
+
+
+@trace.command()
+@_session_arguments
+def show(session: str, workdir: Path | None, as_json: bool) -> None:
+    """Sum a session up, and draw its children with their time and tokens.
+
+    \b
+    Example:
+      covey trace show @2
+    """
+    from covey.records.summary import summarize
+
+    path, _ = _locate(session, workdir)
+    summary = summarize(path)
+    if as_json:
+        say_json(summary)
+        return
+    check = summary.done_check
+    facts = {
+        "session": summary.session_id,
+        "capsule": summary.capsule,
+        "status": summary.status or "not ended",
+        "time": f"{summary.duration_ms:,} ms",
+        "sandbox": summary.containment,
+        "model": summary.model,
+        "turns": summary.turns,
+        "tokens": summary.turns and f"{summary.input_tokens:,} in, {summary.output_tokens:,} out",
+        "tools": _counts(summary.tools),
+        "steps": _counts(summary.steps),
+        "check": check and f"{'met' if check['met'] else 'unmet'}; runs: {check['runs']}",
+        "records": path.parent,
+    }
+    say("\n".join(f"{name + ':':9}{one_line(str(value), 400)}" for name, value in facts.items() if value))
+    for problem in summary.problems:
+        say(f"problem: {one_line(problem, 200)}")
+    if summary.children:
+        say("\n" + "\n".join(_tree(summary, "", "")))
+
+
+@trace.command()
+@_session_arguments
+def steps(session: str, workdir: Path | None, as_json: bool) -> None:
+    """List a session's plan steps, model turns and calls, in the order in which they ended.
+
+    \b
+    Example:
+      covey trace steps --json | jq '.[] | select(.status == "failed")'
+    """
+    from covey.records.read import read_events
+
+    events = (
+        event for event in read_events(_locate(session, workdir)[0]) if event["event_type"] in _STEP_NAMES
+    )
+    if as_json:
+        say_json_list(events)
+        return
+    say(_step_line("EVENT", "NAME", "STATUS", "MS", "DETAIL"))
+    while lines := [_step_line(*_step_cells(event)) for event in islice(events, 1000)]:
+        say("\n".join(lines))
+
+
+@trace.command()
+@_session_arguments
+def verify(session: str, workdir: Path | None, as_json: bool) -> None:
+    """Check a trace's hash chain and seal. Exits 1 if a line was edited, removed or cut.
+
+    \b
+    Example:
+      covey trace verify @1
+    """
+    from covey.records.verify import verify_trace
+
+    path, row = _locate(session, workdir)
+    verdict = verify_trace(path, Home.find(), finished=row is None or row.status is not None)
+    if as_json:
+        say_json(verdict)
+    elif verdict.ok:
+        seal = "the seal matches" if verdict.sealed else "no seal yet, as the session has not ended"
+        say(f"ok: {verdict.lines:,} lines are chained; {seal}")
+    else:
+        say(f"broken: {path}: {verdict.problem}")
+    sys.exit(0 if verdict.ok else 1)
+
+
+@trace.command("list")
+@_workdir_option
+@click.option("--limit", type=click.IntRange(1, 1 << 31), default=50, show_default=True)
+@click.option("--children", is_flag=True, help="List delegated sessions too.")
+@options.json_option
+def list_traces(workdir: Path | None, limit: int, children: bool, as_json: bool) -> None:
+    """List recorded sessions, newest first.
+
+    \b
+    Example:
+      covey trace list --limit 5
+    """
+    with closing(_journal()) as journal:
+        rows = journal.newest(limit, workdir=workdir, children=children)
+    if as_json:
+        names = ("name", "version", "kind", "status", "created_ms", "ended_ms", "workdir", "records_dir")
+        say_json([{"session_id": row.id, **{name: getattr(row, name) for name in names}} for row in rows])
+        return
+    cells = [(row.id, row.name, row.kind, row.status or "not ended", _clock(row.created_ms)) for row in rows]
+    say_table(["SESSION", "CAPSULE", "KIND", "STATUS", "SUBMITTED"], cells)
+
+
+@trace.command()
+@click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
+@_workdir_option
+@options.json_option
+def rm(sessions: tuple[str, ...], workdir: Path | None, as_json: bool) -> None:
+    """Remove the records of sessions that have ended, and their children's. Work folders stay.
+
+    \b
+    Example:
+      covey trace rm @1 @2
+    """
+    from covey.records.retention import remove
+
+    with closing(_journal()) as journal:
+        rows = {row.id: row for row in (journal.find(session, workdir) for session in sessions)}
+        for row in rows.values():
+            if row.parent is not None:
+                raise CoveyError("E-RUN-022", f"{row.id} is a child", "remove its root, and it goes too")
+            if row.status is None:
+                raise CoveyError("E-RUN-022", f"{row.id} has not ended", "`covey cancel` it first")
+        for row in rows.values():
+            remove(journal, row)
+    say_json({"removed": list(rows)}) if as_json else say("\n".join(f"removed: {name}" for name in rows))
+
+
+@trace.command()
+@click.argument("session", default="@1")
+@_workdir_option
+@click.option(
+    "-o", "--output", type=click.File("wb"), default="-", help="Where to write it.  [default: stdout]"
+)
+def export(session: str, workdir: Path | None, output: Any) -> None:
+    """Write a session and its children as a trace that Perfetto opens.
+
+    \b
+    Example:
+      covey trace export -o run.json
+    """
+    from covey.records import perfetto
+    from covey.records.read import tree_traces
+
+    output.write(perfetto.export(tree_traces(_locate(session, workdir)[0])))
+
+
+def _journal() -> Journal:
+    from covey.records.journal import Journal
+
+    home = Home.find()
+    home.folder()
+    return Journal(home.journal)
+
+
+def _locate(session: str, workdir: Path | None) -> tuple[Path, Row | None]:
+    if "/" in session or session.endswith(".jsonl"):
+        path = Path(session)
+        return path / "trace.jsonl" if path.is_dir() else path, None
+    with closing(_journal()) as journal:
+        row = journal.find(session, workdir)
+    return Path(row.records_dir, "trace.jsonl"), row
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _clock(ms: int) -> str:
+    return datetime.fromtimestamp(ms / 1000).isoformat(" ", "seconds")
+
+
+def _tree(node: Summary, first: str, rest: str) -> Iterator[str]:
+    own = node.input_tokens + node.output_tokens
+    tokens = f"{own:,} tokens" + (f" ({node.tree_tokens:,} with children)" if node.children else "")
+    name = f"{one_line(node.capsule)} {node.session_id[-8:]}"
+    yield f"{first}{name}  {node.status or 'not ended'}  {node.duration_ms:,} ms  {tokens}"
+    for number, child in enumerate(node.children[:_DRAWN_CHILDREN], 1):
+        branch, stem = ("└─ ", "   ") if number == len(node.children) else ("├─ ", "│  ")
+        yield from _tree(child, rest + branch, rest + stem)
+    if len(node.children) > _DRAWN_CHILDREN:
+        yield f"{rest}└─ and {len(node.children) - _DRAWN_CHILDREN:,} more; --json has them all"
+
+
+# The events that `steps` lists, each with the field that names it.
+_STEP_NAMES = {
+    "plan_step": "step_id",
+    "inference": "turn",
+    "tool_call": "tool_name",
+    "skill_call": "skill_name",
+    "call_denied": "target",
+    "protected_path_denied": "target",
+    "done_check": "command",
+    "delegation": "capsule",
+}
+
+
+def _step_cells(event: Event) -> tuple[str, ...]:
+    kind = event["event_type"]
+    name = str(event.get(_STEP_NAMES[kind])) + (f"[{event['item']}]" if "item" in event else "")
+    status = event.get("status") or event.get("outcome") or event.get("decision") or "denied"
+    attempts = f"{event['attempts']} attempts. " if event.get("attempts", 0) > 1 else ""
+    detail = attempts + str(event.get("error") or event.get("reason") or "")
+    return (
+        kind,
+        one_line(name, 60),
+        one_line(str(status)),
+        str(event.get("duration_ms", "-")),
+        one_line(detail),
+    )
+
+
+def _step_line(kind: str, name: str, status: str, ms: str, detail: str) -> str:
+    return f"{kind:11} {name:28} {status:10} {ms:>7}  {detail}".rstrip()
