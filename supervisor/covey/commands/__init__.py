@@ -1,0 +1,1 @@
+"""Shell tools: the programs in `shell.allow`, as a session runs them."""

@@ -1,0 +1,1 @@
+"""Kernel confinement, for commands and for the workers that run guest code."""

@@ -1,0 +1,107 @@
+"""The parent of a confined worker. It stays outside, and opens the few files that the worker cannot."""
+
+import errno
+import itertools
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from covey_workers import linux
+from covey_workers.sandbox import sockets
+
+_NEW_LOG, _RECEIVE, _SUPERVISE, _DONE, _FAILED = b"l", b"r", b"s", b"+", b"-"
+_MAX_MESSAGE_BYTES = 8192
+
+Supervisor = Callable[[int, int], Callable[[], None]]
+"""Given a seccomp listener and the worker's pid, gives the function that answers one notification."""
+
+
+class Warden:
+    """Making it forks. Only the child returns, and the parent ends as the child does."""
+
+    def __init__(self, logs: str | None = None, supervisor: Supervisor | None = None) -> None:
+        self._channel, outside = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if worker := os.fork():
+            self._channel.close()
+            _Outside(outside, worker, logs, supervisor).serve()
+        outside.close()
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def new_log(self, stem: str) -> tuple[str, int]:
+        """The name and descriptor of a new file in the logs folder."""
+        name, files = self._ask(_NEW_LOG + stem.encode())
+        return name.decode(), files[0]
+
+    def receive(self, path: str) -> list[int]:
+        """The descriptors that the socket at `path` hands out."""
+        return self._ask(_RECEIVE + os.fsencode(path))[1]
+
+    def supervise(self, listener: int) -> None:
+        self._ask(_SUPERVISE, listener)
+        os.close(listener)
+
+    def _ask(self, request: bytes, *files: int) -> tuple[bytes, list[int]]:
+        socket.send_fds(self._channel, [request], files)
+        answer, given = sockets.receive(self._channel, _MAX_MESSAGE_BYTES)
+        if not answer.startswith(_DONE):
+            code = int(answer[1:] or errno.EPIPE)
+            raise OSError(code, os.strerror(code))
+        return answer[1:], given
+
+
+class _Outside:
+    def __init__(
+        self, channel: socket.socket, worker: int, logs: str | None, supervisor: Supervisor | None
+    ) -> None:
+        self._channel, self._worker, self._logs, self._supervisor = channel, worker, logs, supervisor
+        self._poll = select.poll()
+        self._handlers: dict[int, Callable[[], None]] = {}
+
+    def serve(self) -> NoReturn:
+        linux.name_process("covey-warden")
+        self._watch(self._channel.fileno(), self._answer)
+        while True:
+            for file, events in self._poll.poll():
+                if events & select.POLLHUP:
+                    self._follow()
+                self._handlers[file]()
+
+    def _watch(self, file: int, handler: Callable[[], None]) -> None:
+        self._handlers[file] = handler
+        self._poll.register(file, select.POLLIN)
+
+    def _follow(self) -> NoReturn:
+        code = os.waitstatus_to_exitcode(os.waitpid(self._worker, 0)[1])
+        if code == -signal.SIGKILL:
+            signal.raise_signal(signal.SIGKILL)
+        os._exit(code if code >= 0 else 128 - code)
+
+    def _answer(self) -> None:
+        request, given = sockets.receive(self._channel, _MAX_MESSAGE_BYTES)
+        try:
+            answer, files = self._do(request[:1], os.fsdecode(request[1:]), given)
+        except OSError as error:
+            answer, files = _FAILED + str(error.errno or errno.EIO).encode(), []
+        socket.send_fds(self._channel, [answer], files)
+        for file in files:
+            os.close(file)
+
+    def _do(self, verb: bytes, name: str, given: list[int]) -> tuple[bytes, list[int]]:
+        if verb == _SUPERVISE and self._supervisor is not None:
+            self._watch(given[0], self._supervisor(given[0], self._worker))
+            return _DONE, []
+        if self._logs is None:
+            raise OSError(errno.EPERM, "only a shell worker may ask for files")
+        if verb == _RECEIVE:
+            return _DONE, sockets.fetch(name)
+        os.makedirs(self._logs, 0o700, exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+        for taken in itertools.count():
+            log = os.path.basename(name) + (f"-{taken}.log" if taken else ".log")
+            with suppress(FileExistsError):
+                return _DONE + log.encode(), [os.open(f"{self._logs}/{log}", flags, 0o600)]
+        raise AssertionError

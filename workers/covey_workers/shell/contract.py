@@ -1,0 +1,150 @@
+"""What the supervisor asks of a shell worker, and the evidence that it gets back."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from covey_workers.messages import Body
+from covey_workers.sandbox.contract import Jail
+
+CAPTURE_BYTES = 16_384
+MAX_CAPTURE_BYTES = 8 << 20
+"""Both streams must fit one message, even if every byte decodes to a three-byte replacement."""
+LOG_BYTES = 16 << 20
+"""Of each stream, in a log of a command's full output."""
+
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Program(msgspec.Struct, frozen=True, array_like=True):
+    path: str
+    """Where it was found. A virtual environment's Python knows itself by this path."""
+    canonical: str
+
+
+class ShellSetup(Body, kw_only=True):
+    programs: dict[str, Program]
+    environ: dict[str, str]
+    workdir: str
+    logs: str
+    rlimits: dict[int, int]
+    jail: Jail | None
+    """None only under `--unconfined`."""
+    runtime: str
+    """The isolation in force, as the evidence names it."""
+
+
+class Run(Body):
+    program: str
+    args: list[str]
+    timeout: float | None = None
+    capture_bytes: int = CAPTURE_BYTES
+    env: dict[str, str] = {}
+    live_log: str | None = None
+    """A file in the logs folder that gets both streams as they come."""
+    pipes: str | None = None
+    """A socket that hands over the command's three standard streams. Nothing is captured then."""
+
+
+class Started(Body):
+    """Told when a command with `pipes` is running."""
+
+
+class Evidence(Body, kw_only=True):
+    """What one run did. Its output is evidence and logs, never control input."""
+
+    runtime: str = ""
+    instance_id: str = ""
+    binary: str = ""
+    """The program's canonical path."""
+    program: str = ""
+    """Its name in `shell.allow`."""
+    args: list[str] = []
+    exit_code: int | None = None
+    signal: int | None = None
+    killed_for_timeout: bool = False
+    elapsed_ms: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    truncated: bool = False
+    output_truncated: bool = False
+    """`truncated` is about either stream, and this about stdout."""
+    full_output_path: str | None = None
+    resource_limit: str | None = None
+    """The field of `capabilities.resources` for which it was killed."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_code == 0 and not self.killed_for_timeout
+
+    @property
+    def output(self) -> str:
+        return self.stdout
+
+    @property
+    def code(self) -> int:
+        """The exit code as a shell gives it: 128 plus the signal, if one ended it."""
+        return 128 + (self.signal or 0) if self.exit_code is None else self.exit_code
+
+    @property
+    def failure(self) -> str:
+        """The error of a plan step."""
+        said = self.stderr if self.stderr.strip() else ""
+        if self.killed_for_timeout:
+            return f"timed out after {self.elapsed_ms / 1000:.1f} s" + (said and f": {said}")
+        said = said or f"exit code {self.code}"
+        if self.resource_limit is None:
+            return said
+        field = f"capabilities.resources.{self.resource_limit}"
+        return f"shell subprocess '{self.program}' was killed for exceeding {field}: {said}"
+
+    @property
+    def text(self) -> str:
+        """A shell tool's result, which goes inside the fence."""
+        text = f"Exit code: {self.code}"
+        for title, stream in (("Stdout", self.stdout), ("Stderr", self.stderr)):
+            if stream:
+                text += f"\n{title}:\n{stream}"
+        if self.full_output_path is not None:
+            text += f"\n\nOutput truncated. Full output written to {self.full_output_path}"
+        return text
+
+    @property
+    def limit_note(self) -> str | None:
+        """The line that follows the fence after a kill for a limit."""
+        if self.resource_limit is None:
+            return None
+        advice = "use less, or ask the operator to raise it"
+        field = self.resource_limit
+        return f"resource_limit: {field} — killed for exceeding capabilities.resources.{field}; {advice}"
+
+    def json_lines(self) -> list[dict[str, Any]]:
+        """The lines of stdout that are JSON objects."""
+        found = []
+        for line in map(str.strip, self.stdout.split("\n") if "{" in self.stdout else ()):
+            if line.startswith("{"):
+                with suppress(msgspec.DecodeError, RecursionError):
+                    found.append(_decode_object(line))
+        return found
+
+    def audit(self) -> dict[str, Any]:
+        """A summary that is safe for the trace: counts and a hash, and no content."""
+        from blake3 import blake3
+
+        summary = {
+            "runtime": self.runtime,
+            "instance_id": self.instance_id,
+            "exit_code": self.exit_code,
+            "signal": self.signal,
+            "killed_for_timeout": self.killed_for_timeout,
+            "elapsed_ms": self.elapsed_ms,
+            "stdout_bytes": self.stdout_bytes,
+            "stderr_bytes": self.stderr_bytes,
+            "truncated": self.truncated,
+            "json_lines": len(self.json_lines()),
+            "stdout_blake3": blake3(self.stdout.encode()).hexdigest(),
+        }
+        return summary if self.resource_limit is None else summary | {"resource_limit": self.resource_limit}

@@ -1,0 +1,153 @@
+"""Runs one command at a time, inside its session's sandbox."""
+
+import itertools
+import math
+import os
+import select
+import signal
+import time
+from contextlib import ExitStack, suppress
+
+from covey_workers.link import Boot
+from covey_workers.messages import FaultError
+from covey_workers.sandbox.jail import Cell
+from covey_workers.shell.capture import Capture, LiveLog, write_log
+from covey_workers.shell.contract import Evidence, Run, ShellSetup, Started
+from covey_workers.shell.processes import Processes
+
+_CHUNK_BYTES = 1 << 16
+_LONGEST_POLL_SECS = 3600
+_LINGER_SECS = 1.0
+_LIMIT_SIGNALS: dict[int | None, str] = {signal.SIGXCPU: "cpu_seconds", signal.SIGXFSZ: "max_file_size_bytes"}
+
+
+def main(boot: Boot) -> None:
+    shell = Shell(boot, boot.setup(ShellSetup))
+    shell.link.serve(Run, shell.run)
+
+
+class Shell:
+    def __init__(self, boot: Boot, setup: ShellSetup) -> None:
+        self._setup = setup
+        cell = Cell(boot, setup.jail, setup.logs)
+        self._warden = cell.warden
+        self._processes = Processes(setup.rlimits)
+        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._ids = map(f"run_{os.urandom(6).hex()}_{{}}".format, itertools.count(1))
+        self.link = boot.connect()
+        cell.lock()
+
+    def run(self, run: Run) -> Evidence:
+        stdout, stderr = Capture(run.capture_bytes), Capture(run.capture_bytes)
+        began = time.monotonic()
+        with ExitStack() as files:
+            try:
+                running = self._start(run, files, stdout, stderr)
+            except (OSError, ValueError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                raise FaultError("spawn_failed", f"cannot start '{run.program}': {cause}") from error
+            status, timed_out = running.finish(began + (math.inf if run.timeout is None else run.timeout))
+        code = os.waitstatus_to_exitcode(status)
+        evidence = Evidence(
+            runtime=self._setup.runtime,
+            instance_id=next(self._ids),
+            binary=self._setup.programs[run.program].canonical,
+            program=run.program,
+            args=run.args,
+            exit_code=code if code >= 0 else None,
+            signal=-code if code < 0 else None,
+            killed_for_timeout=timed_out,
+            elapsed_ms=int((time.monotonic() - began) * 1000),
+            stdout=stdout.text,
+            stderr=stderr.text,
+            stdout_bytes=stdout.total,
+            stderr_bytes=stderr.total,
+            truncated=stdout.truncated or stderr.truncated,
+            output_truncated=stdout.truncated,
+            resource_limit=_LIMIT_SIGNALS.get(-code),
+        )
+        if evidence.truncated:
+            with suppress(OSError):
+                name, file = self._warden.new_log(f"shell-{time.time_ns() // 1_000_000}")
+                write_log(file, " ".join([run.program, *run.args]), evidence.code, stdout, stderr)
+                evidence.full_output_path = f"{self._setup.logs}/{name}"
+        return evidence
+
+    def _start(self, run: Run, files: ExitStack, stdout: Capture, stderr: Capture) -> "Running":
+        setup, live, captures = self._setup, None, {}
+        if run.live_log is not None:
+            live = LiveLog(self._warden.new_log(run.live_log)[1])
+            files.callback(os.close, live.file)
+        if run.pipes is None:
+            (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+            captures, streams = {out: stdout, err: stderr}, [self._null, out_end, err_end]
+        else:
+            streams = self._warden.receive(run.pipes)
+        for file in captures:
+            files.callback(os.close, file)
+        try:
+            os.chdir(setup.workdir)
+            argv = [setup.programs[run.program].path, *run.args]
+            pid = self._processes.start(argv, setup.environ | run.env, streams)
+        finally:
+            for file in streams:
+                if file != self._null:
+                    os.close(file)
+        if run.pipes is not None:
+            self.link.tell(Started())
+        return Running(self._processes, pid, captures, live)
+
+
+class Running:
+    """One command, from its start until none of its processes is left."""
+
+    def __init__(
+        self, processes: Processes, pid: int, captures: dict[int, Capture], live: LiveLog | None
+    ) -> None:
+        self._processes, self._pid, self._captures, self._live = processes, pid, captures, live
+        self._poll = select.poll()
+        for file in captures:
+            self._poll.register(file, select.POLLIN)
+
+    def finish(self, deadline: float) -> tuple[int, bool]:
+        """Its wait status, and whether it was killed at `deadline`."""
+        status = self._wait(deadline)
+        if status is None:
+            os.kill(self._pid, signal.SIGKILL)
+            ending = os.waitpid(self._pid, 0)[1], True
+        else:
+            ending = status, False
+            # What it left behind, such as the `tee` of `> >(tee log)`, gets a moment to finish writing.
+            self._drain(min(deadline, time.monotonic() + _LINGER_SECS))
+        self._processes.sweep()
+        self._drain(time.monotonic() + _LINGER_SECS)
+        return ending
+
+    def _wait(self, deadline: float) -> int | None:
+        deaths = self._processes.deaths
+        self._poll.register(deaths, select.POLLIN)
+        status = None
+        while status is None and (left := deadline - time.monotonic()) > 0:
+            if self._read(min(left, _LONGEST_POLL_SECS)):
+                status = self._processes.reap(self._pid)
+        self._poll.unregister(deaths)
+        return status
+
+    def _drain(self, deadline: float) -> None:
+        while self._captures and (left := deadline - time.monotonic()) > 0:
+            self._read(left)
+
+    def _read(self, seconds: float) -> bool:
+        """Take in what output there is, and say whether a child has ended."""
+        died = False
+        for file, _ in self._poll.poll(seconds * 1000):
+            if file not in self._captures:
+                died = True
+            elif chunk := os.read(file, _CHUNK_BYTES):
+                self._captures[file].push(chunk)
+                if self._live is not None:
+                    self._live.push(chunk)
+            else:
+                self._poll.unregister(file)
+                del self._captures[file]
+        return died
