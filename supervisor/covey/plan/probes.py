@@ -40,7 +40,7 @@ class Probes:
 
 
 class LivePlans:
-    """`session.part(LivePlans).runs` are the latest plans: each has its `graph`, its `results` by step id, and `running()`."""
+    """`session.part(LivePlans).runs` are the latest plans, each with `graph`, `results` and `running()`."""
 
     def __init__(self, session: object) -> None:
         self.runs: deque[PlanRun] = deque(maxlen=4)

@@ -58,9 +58,9 @@ def _add(summary: Summary, event: Event) -> None:
             summary.steps[event["status"]] = summary.steps.get(event["status"], 0) + 1
         case "inference":
             summary.turns += "error_code" not in event
-            cached = event.get("cached_tokens", 0) + event.get("cache_write_tokens", 0)
-            summary.input_tokens += event.get("input_tokens_actual", event.get("input_tokens", 0)) + cached
-            summary.output_tokens += event.get("output_tokens_actual", event.get("output_tokens", 0))
+            cached = _tokens(event, "cached_tokens") + _tokens(event, "cache_write_tokens")
+            summary.input_tokens += _tokens(event, "input_tokens") + cached
+            summary.output_tokens += _tokens(event, "output_tokens")
         case "tool_call":
             summary.tools[event["tool_name"]] = summary.tools.get(event["tool_name"], 0) + 1
         case "session_start":
@@ -75,6 +75,11 @@ def _add(summary: Summary, event: Event) -> None:
             summary.children.append(_child(event))
     if len(summary.problems) < _KEPT_PROBLEMS and (problem := event.get("error") or event.get("reason")):
         summary.problems.append(f"{event.get('step_id') or event['event_type']}: {problem}")
+
+
+def _tokens(event: Event, name: str) -> int:
+    """The provider's count if it gave one, else the estimate."""
+    return int(event.get(f"{name}_actual", event.get(name)) or 0)
 
 
 def _child(event: Event) -> Summary:

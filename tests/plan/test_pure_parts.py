@@ -1,0 +1,177 @@
+"""Scheduling, conditions and references, which need no process."""
+
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from covey.errors import CoveyError
+from covey.plan.conditions import parse_condition
+from covey.plan.graph import RefusalError, build_graph
+from covey.plan.mermaid import mermaid
+from covey.plan.model import Plan, parse_plan
+from covey.plan.references import PlanError, fill, fill_words, items_in
+from covey.plan.report import StepResult
+from covey.plan.schedule import Schedule, find_cycle
+from covey.session.model import PlanText
+
+RESULTS = {
+    "a": StepResult("a", "success", "one"),
+    "b.c": StepResult("b.c", "success", "$a.output"),
+    "bad": StepResult("bad", "failed", None, "broke"),
+}
+
+graphs = st.integers(1, 12).flatmap(
+    lambda size: st.lists(
+        st.sets(st.integers(0, size - 1), max_size=3).map(sorted), min_size=size, max_size=size
+    )
+)
+
+
+@given(graphs, st.randoms())
+def test_each_step_is_ready_once_and_exactly_when_its_dependencies_have_settled(dependencies, random):
+    schedule, settled, running = Schedule(dependencies), set(), []
+    while True:
+        running += schedule.ready
+        schedule.ready.clear()
+        expected = [
+            step for step, needs in enumerate(dependencies) if step not in settled and {*needs} <= settled
+        ]
+        assert sorted(running) == expected
+        if not running:
+            break
+        step = running.pop(random.randrange(len(running)))
+        settled.add(step)
+        schedule.settle(step)
+    cycle = find_cycle(dependencies)
+    assert bool(cycle) == (len(settled) < len(dependencies))
+    assert all(after in dependencies[step] for step, after in zip(cycle, cycle[1:] + cycle[:1], strict=True))
+
+
+def test_a_resumed_schedule_never_offers_a_settled_step():
+    schedule = Schedule([[], [0], [1], [2]], settled=[0, 2])
+    assert list(schedule.ready) == [1, 3]
+    schedule.settle(1)
+    assert list(schedule.ready) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", True),
+        ("  ", True),
+        ("$a.status == 'success'", True),
+        ("$a.status=='success'", True),
+        ('$a.output!="one"', False),
+        ("'10' < '9'", True),
+        ("'a || b' == 'a || b'", True),
+        ("'x'=='y' && 'x'=='y' || 'x'=='x'", True),
+        ("'x'=='x' || 'x'=='y' && 'x'=='y'", True),
+        ("$bad.status == 'success' && $bad.output == 'x'", False),
+        ("$bad.error > 'a'", True),
+    ],
+)
+def test_conditions(text, expected):
+    assert parse_condition(text).holds(RESULTS) is expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["$a.status", "$a.output >= 'x'", "$a.output == 3", "('a' == 'a')", "'a' == 'a", "'a'=='a' &&", "!'a'"],
+)
+def test_what_a_condition_cannot_say_is_refused(text):
+    with pytest.raises(PlanError, match="unsupported condition"):
+        parse_condition(text)
+
+
+@given(st.text("$a.'\"=!<>&| s", max_size=24))
+def test_any_condition_is_either_understood_or_refused(text):
+    try:
+        condition = parse_condition(text)
+    except PlanError as error:
+        assert "unsupported condition" in str(error)  # noqa: PT017
+    else:
+        assert condition.alternatives
+
+
+def test_only_a_whole_reference_is_replaced_and_only_once():
+    given_input = {
+        "$a.output": ["$a.output", "see $a.output", "$5.99", "$$a.output", "$b.c.output", "$item", 1]
+    }
+    assert fill(given_input, RESULTS) == {
+        "$a.output": ["one", "see $a.output", "$5.99", "$a.output", "$a.output", "$item", 1]
+    }
+
+
+def test_an_item_keeps_its_type_in_input_and_is_one_word_in_a_command():
+    assert fill(["$item", "$item.n", "$$item"], {}, {"n": 2}) == [{"n": 2}, 2, "$item"]
+    assert fill_words(["$item", "item", "$HOME", "$a.output"], "x; y") == [
+        "x; y",
+        "item",
+        "$HOME",
+        "$a.output",
+    ]
+    with pytest.raises(PlanError, match="no key 'm'"):
+        fill("$item.m", {}, {"n": 2})
+
+
+@given(st.lists(st.text() | st.integers(-9, 9)))
+def test_a_json_list_gives_its_own_items(items):
+    assert items_in(json.dumps(items)) == items
+
+
+def test_other_text_gives_its_lines():
+    assert items_in("[INFO] a b\r\n\n c\x0cd\n") == ["[INFO] a b", " c\x0cd"]
+    assert items_in("") == []
+    with pytest.raises(PlanError, match="not a JSON object"):
+        items_in('{\n"a": 1\n}')
+
+
+def graph_of(*steps):
+    return build_graph(msgspec.convert({"id": "p", "steps": list(steps)}, Plan))
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        ({}, "exactly one of"),
+        ({"tool": "t", "shell": "ls"}, "exactly one of"),
+        ({"shell": " "}, "blank"),
+        ({"id": "a", "tool": "t"}, "two steps have the id 'a'"),
+        ({"tool": "t", "depends_on": ["z"]}, "no step has that id"),
+        ({"tool": "t", "depends_on": ["b"]}, "cycle: b -> b"),
+        ({"tool": "t", "input": "$z.output"}, r"write \$\$z.output if it is plain text"),
+        ({"tool": "t", "input": "$a.stdout"}, "unknown reference field"),
+        ({"tool": "t", "for_each": "x y"}, "must be a list"),
+        ({"shell": "cat dir/$item", "for_each": ["x"]}, "whole word"),
+    ],
+)
+def test_a_bad_step_is_refused_with_its_reason(step, reason):
+    with pytest.raises(RefusalError, match=reason):
+        graph_of({"id": "a", "tool": "t"}, {"id": "b", **step})
+
+
+def test_references_in_input_condition_and_for_each_are_dependencies():
+    steps = [{"id": name, "tool": "t"} for name in "abc"]
+    last = {"id": "d", "tool": "t", "input": "$a.output", "if": "$b.status=='x'", "for_each": "$c.output"}
+    assert graph_of(*steps, last).nodes[-1].depends_on == ("a", "b", "c")
+
+
+def test_a_misspelt_key_is_refused_and_a_foreign_one_warns():
+    with pytest.raises(CoveyError, match="did you mean 'depends_on'"):
+        parse_plan(PlanText("p.yaml", "{id: p, steps: [{id: a, tool: t, depend_on: []}]}"))
+    plan, warnings = parse_plan(PlanText("p.yaml", "{id: p, owner: me, steps: []}"))
+    assert (plan.id, len(warnings)) == ("p", 1)
+
+
+def test_markup_in_a_step_id_stays_text_in_the_chart():
+    chart = mermaid(
+        graph_of({"id": '"]<b>', "tool": "t"}, {"id": "z", "shell": "ls", "depends_on": ['"]<b>']})
+    )
+    assert chart.splitlines()[1:] == [
+        '    s0["#34;#93;#60;b#62;<br>tool t"]',
+        '    s1[/"z<br>shell ls"/]',
+        "    s0 --> s1",
+    ]
