@@ -130,9 +130,11 @@ def _step_stats(attempts: Sequence[Attempt]) -> list[StepStats]:
 def _failures(levels: Sequence[Observed]) -> list[Failure]:
     found: dict[str, Failure] = {}
     for seen in levels:
+        causes = {(one.session, one.step): one.cause for one in seen.attempts if one.cause is not None}
         for run in seen.runs:
             if run.cause is not None:
-                found.setdefault(run.cause, Failure(run.cause, run.message)).runs += 1
+                cause = causes.get((run.session or "", run.failed_step or ""), run.cause)
+                found.setdefault(cause, Failure(cause, run.message)).runs += 1
     for seen in levels:
         for attempt in seen.attempts:
             if attempt.cause is not None:

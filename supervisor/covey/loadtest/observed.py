@@ -40,6 +40,7 @@ class Run(Struct, frozen=True, gc=False):
     cause: str | None = None
     """None if it completed."""
     message: str = ""
+    failed_step: str | None = None
 
     @property
     def latency(self) -> float:
@@ -64,8 +65,8 @@ class Sample(Struct, frozen=True):
     memory_free_share: float
 
 
-class Level(Struct, kw_only=True):
-    """One stretch of constant load: `runs` runs, `concurrency` at a time; or `rate` runs a second."""
+class Level(Struct, frozen=True, kw_only=True):
+    """Constant load, by `concurrency` or by `rate`, until `runs` have started or `duration` seconds are over."""
 
     concurrency: int | None = None
     rate: float | None = None

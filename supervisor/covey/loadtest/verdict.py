@@ -14,7 +14,7 @@ def figures(level: Summary) -> dict[str, float | None]:
     runs, latency = level.runs_completed + level.runs_failed, level.latency_ms
     return {
         "runs_per_sec": level.runs_per_sec,
-        **{f"{name}_ms": latency and getattr(latency, name) for name in ("p50", "p95", "p99")},
+        **{f"{name}_ms": getattr(latency, name, None) for name in ("p50", "p95", "p99")},
         "failed_percent": 100 * level.runs_failed / runs if runs else None,
         "peak_memory_mb": level.peak_memory_mb,
     }

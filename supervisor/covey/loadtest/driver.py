@@ -1,0 +1,195 @@
+"""Putting load on a supervisor and observing it. All of this runs on that supervisor's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from covey.errors import CoveyError
+from covey.ids import now_ms
+from covey.loadtest.chaos import kill_workers
+from covey.loadtest.folders import Folders
+from covey.loadtest.observed import Level, Observed, Run
+from covey.loadtest.pacing import Start, pace
+from covey.loadtest.sampler import Sampler
+from covey.loadtest.spool import Spool
+from covey.loadtest.stats import past_the_knee
+from covey.plan.probes import Probes, Timing
+from covey.session.model import Outcome, Request
+
+if TYPE_CHECKING:
+    from covey.supervisor import Supervisor
+
+_TICK_SECS = 0.05
+_MESSAGE_CHARS = 500
+
+
+async def run_once(host: Supervisor, request: Request, environ: dict[str, str]) -> Outcome:
+    """Submit one run and wait for its end. Every run goes through here."""
+    (queued,) = await host.control.submit(request, environ)
+    return await host.control.wait(queued.session_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    levels: Sequence[Level]
+    stop_past_knee: bool = False
+    warmup: int = 1
+    kill_rate: float = 0
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    request: Request
+    environ: dict[str, str] = field(repr=False)
+    scratch: Path
+    template: Path | None = None
+    keep: bool = False
+    apart: Collection[int] = ()
+
+
+class Driver:
+    def __init__(self, host: Supervisor, work: Work, load: Load) -> None:
+        self.seen: list[Observed] = []
+        """Another thread may read it, for progress. Attempts are filled in only by `finish`."""
+        self.spools: list[Spool] = []
+        self.in_flight = 0
+        self._host, self._work, self._load = host, work, load
+        self._folders = Folders(work.scratch, work.template)
+        self._sampler = Sampler(host.pool.workers.__len__, work.apart)
+        self._task: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        """Ends early, and quietly, after `interrupt`."""
+        self._task = asyncio.create_task(self._run())
+        await asyncio.wait([self._task])
+        if not self._task.cancelled() and (error := self._task.exception()) is not None:
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error
+
+    def interrupt(self) -> None:
+        """Runs that are under way count neither as completed nor as failed."""
+        if self._task is not None and not self._task.cancelling():
+            self._task.cancel()
+
+    async def children(self) -> dict[str, str]:
+        """The capsule name of each delegated session."""
+        return {row.id: row.name for row in self._host.journal.rows("parent IS NOT NULL")}
+
+    def finish(self, children: Mapping[str, str]) -> list[Observed]:
+        """Call it once the supervisor is closed."""
+        for seen, spool in zip(self.seen, self.spools, strict=True):
+            seen.attempts = spool.attempts(children)
+            spool.close()
+        return self.seen
+
+    async def _run(self) -> None:
+        for _ in range(self._load.warmup):
+            await self._warm_up()
+        for level in self._load.levels:
+            async with self._observing(level) as seen:
+                await pace(level, seen.began, partial(self._prepare, seen.runs))
+            if self._load.stop_past_knee and past_the_knee([seen.runs_per_sec for seen in self.seen]):
+                break
+
+    async def _warm_up(self) -> None:
+        """It fills the compile cache. A plan that cannot be launched at all ends the test here."""
+        outcome = await self._submit(await self._folders.fresh())
+        if outcome.kind == "plan" and outcome.report is None and outcome.error is not None:
+            raise outcome.error.error()
+
+    async def _prepare(self, runs: list[Run]) -> Start:
+        return partial(self._one_run, runs, await self._folders.fresh())
+
+    async def _one_run(self, runs: list[Run], workdir: str, intended: float) -> None:
+        self.in_flight += 1
+        try:
+            outcome = await self._submit(workdir)
+        except CoveyError as error:
+            runs.append(Run(None, intended, monotonic(), error.code, error.message[:_MESSAGE_CHARS]))
+        else:
+            runs.append(_run_of(outcome, intended))
+            self._folders.spent += (workdir, outcome.records_dir)
+        self.in_flight -= 1
+
+    async def _submit(self, workdir: str) -> Outcome:
+        request = self._work.request
+        deadline = request.deadline_secs and now_ms() + 1000 * request.deadline_secs
+        request = structs.replace(request, workdir=workdir, deadline_at_ms=deadline)
+        return await run_once(self._host, request, self._work.environ)
+
+    @asynccontextmanager
+    async def _observing(self, level: Level) -> AsyncIterator[Observed]:
+        host, load, first = self._host, self._load, await asyncio.to_thread(self._sampler.sample)
+        seen, spool, stop = (
+            Observed(level, monotonic(), samples=[first]),
+            Spool(self._work.scratch),
+            threading.Event(),
+        )
+        keep, workers, listeners = spool.fresh.append, host.pool.workers, host.service(Probes).listeners
+
+        def listen(timing: Timing) -> None:
+            keep(timing)
+            if len(workers) > seen.peak_workers:
+                seen.peak_workers = len(workers)
+
+        listeners.append(listen)
+        self.spools.append(spool)
+        self.seen.append(seen)
+        sampling = threading.Thread(target=self._sampler.sample_until, args=[stop, seen.samples], daemon=True)
+        sampling.start()
+        try:
+            async with asyncio.TaskGroup() as group:
+                chores = [group.create_task(self._watch(seen, spool))]
+                if not self._work.keep:
+                    chores.append(group.create_task(self._folders.keep_tidy()))
+                if load.kill_rate:
+                    chores.append(
+                        group.create_task(kill_workers(host.pool, load.kill_rate, load.seed, seen.kills))
+                    )
+                yield seen
+                for chore in chores:
+                    chore.cancel()
+        finally:
+            seen.ended = monotonic()
+            listeners.remove(listen)
+            spool.flush()
+            stop.set()
+            await asyncio.to_thread(sampling.join)
+            seen.samples.append(await asyncio.to_thread(self._sampler.sample))
+
+    async def _watch(self, seen: Observed, spool: Spool) -> None:
+        """Note the peak of workers, and each cap that is reached."""
+        host, pool = self._host, self._host.pool
+        while True:
+            await asyncio.sleep(max(_TICK_SECS, len(pool.workers) / 10_000))
+            spool.flush()
+            seen.peak_workers = max(seen.peak_workers, len(pool.workers))
+            lanes = {worker.lane for worker in pool.workers.values()}
+            reached = {
+                "sessions.slots": host.admission.queued,
+                "workers.max_workers": pool.crowded,
+                "workers.replicas": any(len(lane.workers) >= pool.settings.replicas for lane in lanes),
+            }
+            seen.caps.update(cap for cap, hit in reached.items() if hit)
+
+
+def _run_of(outcome: Outcome, intended: float) -> Run:
+    if outcome.status == "ok":
+        return Run(outcome.session_id, intended, monotonic())
+    status, error = outcome.status or outcome.state, outcome.error
+    cause = error.code if error is not None and status == "failed" else status
+    message = (error.message if error is not None else outcome.result or status)[:_MESSAGE_CHARS]
+    failed_step = None if outcome.report is None else outcome.report.failed_step
+    return Run(outcome.session_id, intended, monotonic(), cause, message, failed_step)
