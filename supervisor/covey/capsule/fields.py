@@ -20,7 +20,7 @@ Size = Positive | Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}(Ki|Mi|Gi)?$")]
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "Ki": KIB, "Mi": MIB, "Gi": GIB}
 
 
-class Block(Struct, frozen=True):
+class Block(Struct, frozen=True, forbid_unknown_fields=True):
     """A mapping in a manifest. Attribute paths mirror the YAML keys."""
 
 

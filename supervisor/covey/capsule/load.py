@@ -1,38 +1,192 @@
-"""Finding, checking and hashing everything that a capsule needs."""
+"""Finding, checking and hashing everything that a capsule needs. Any thread may call these."""
 
-import hashlib
-from collections.abc import Mapping
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from covey.capsule.manifest import Manifest
-from covey.capsule.model import Capsule
-from covey.documents import read_document, read_text
+from covey.capsule.builtin import DRIVERS, builtin_driver
+from covey.capsule.dotenv import with_dotenv
+from covey.capsule.fields import bare_name
+from covey.capsule.inputs import Inputs
+from covey.capsule.local import local_artifact
+from covey.capsule.manifest import Compaction, Entry, Inference, Manifest
+from covey.capsule.model import Artifact, Capsule, Source, digest_of
+from covey.capsule.names import MANIFEST
+from covey.capsule.payload import script_in
+from covey.capsule.rules import parse_manifest
+from covey.documents import did_you_mean, read_text
 from covey.errors import CoveyError
 from covey.home import Home
 
+if TYPE_CHECKING:
+    from covey.artifacts.installed import Installed
 
-def load_capsule(manifest: Path, home: Home) -> Capsule:
-    text = read_text(manifest)
-    return Capsule(
-        manifest=read_document(manifest, Manifest),
-        manifest_text=text,
-        path=manifest,
-        folder=manifest.parent,
-        project=manifest.parent,
-        artifacts={},
-        script=None,
-        digest=hashlib.sha256(text.encode()).hexdigest(),
+__all__ = ["Loader", "load_capsule", "load_child", "load_installed", "read_manifest", "with_dotenv"]
+
+_KEPT_CAPSULES = 256
+
+_loaded: dict[Hashable, tuple[Capsule, Inputs]] = {}
+_loaded_lock = threading.Lock()
+
+
+def load_capsule(manifest: Path, home: Home, project: Path | None = None) -> Capsule:
+    """`project` is the root's folder, when this capsule is a child."""
+    project = project or manifest.parent
+    return _cached(
+        (manifest, project, home),
+        lambda inputs: Loader(manifest.parent, project, home, inputs).load(manifest),
     )
 
 
-def load_installed(name: str, version: str, project: Path, home: Home) -> Capsule:
-    raise CoveyError("E-RUN-008", f"{name}@{version} is not installed")
+def load_installed(name: str, version: str | None, project: Path, home: Home) -> Capsule:
+    """With no version: the only one that is installed."""
+    return _cached(
+        (name, version, project, home),
+        lambda inputs: Loader(project, project, home, inputs, locked=False).load_packed(name, version),
+    )
 
 
 def load_child(parent: Capsule, name: str, version: str | None, home: Home) -> Capsule:
     """The capsule that `parent` calls `name`, if `spawn.allow` lists it and its grants fit inside the parent's."""
-    raise CoveyError("E-CAP-014", f"'{name}' is not in capabilities.spawn.allow")
+    from covey.capsule.envelope import check_envelope
+
+    allowed = parent.manifest.capabilities.spawn.allow
+    listed = next((entry for entry in allowed if name in (entry, bare_name(entry))), None)
+    if listed is None:
+        hint = did_you_mean(name, map(bare_name, allowed)) or f"list it there, in {parent.path}"
+        raise CoveyError("E-CAP-014", f"capsule '{name[:210]}' is not in capabilities.spawn.allow", hint)
+    child = _find_child(parent, listed, version, home)
+    check_envelope(parent.manifest, child.manifest)
+    return child
 
 
-def with_dotenv(folder: Path, environ: Mapping[str, str]) -> Mapping[str, str]:
-    return environ
+def read_manifest(path: Path, inputs: Inputs) -> tuple[Manifest, str]:
+    if not inputs.watch(path).exists():
+        hint = "name a capsule's folder or use --manifest; `covey new` writes a project"
+        raise CoveyError("E-IO-001", f"there is no manifest at {path}", hint)
+    return parse_manifest(read_text(path), str(path), inputs.warnings)
+
+
+def _find_child(parent: Capsule, listed: str, version: str | None, home: Home) -> Capsule:
+    declared = next((child for child in parent.of("capsule") if child.name == listed), None)
+    if declared is not None and declared.entry.source is not None and declared.location is not None:
+        return load_capsule(declared.location / MANIFEST, home, parent.project)
+    if "/" not in listed:
+        hint = (
+            f"add {{name: {listed}, runtime: capsule, source: <folder>}} to `artifacts:`, or give its scope"
+        )
+        raise CoveyError(
+            "E-REG-007", f"capabilities.spawn.allow lists '{listed}', which names no capsule", hint
+        )
+    if declared is None:
+        return load_installed(listed, version, parent.project, home)
+    if version not in (None, declared.version):
+        raise CoveyError("E-REG-005", f"{listed} is pinned at {declared.version}, not {version}")
+    child = load_installed(listed, declared.version, parent.project, home)
+    if child.sha256 != declared.sha256:
+        raise CoveyError("E-REG-002", f"{child.path} changed after it was checked", "launch again")
+    return child
+
+
+def _cached(key: Hashable, load: Callable[[Inputs], Capsule]) -> Capsule:
+    known = _loaded.get(key)
+    if known is not None and known[1].unchanged():
+        return known[0]
+    inputs = Inputs()
+    capsule = load(inputs)
+    with _loaded_lock:
+        _loaded[key] = capsule, inputs
+        if len(_loaded) > _KEPT_CAPSULES:
+            del _loaded[next(iter(_loaded))]
+    return capsule
+
+
+class Loader:
+    """Loads one capsule, whose relative paths start at `folder`."""
+
+    def __init__(self, folder: Path, project: Path, home: Home, inputs: Inputs, locked: bool = True) -> None:
+        self._folder, self._project, self._home, self._inputs, self._locked = (
+            folder,
+            project,
+            home,
+            inputs,
+            locked,
+        )
+        self._installed: Installed | None = None
+
+    @property
+    def installed(self) -> Installed:
+        """Made on first use, as most launches need no store."""
+        if self._installed is None:
+            from covey.artifacts.installed import Installed
+
+            self._installed = Installed(self._folder, self._project, self._home, self._inputs, self._locked)
+        return self._installed
+
+    def load(self, path: Path) -> Capsule:
+        manifest, text = read_manifest(path, self._inputs)
+        script = script_in(self._folder, self._inputs) if manifest.inference is None else None
+        capsule = self._assemble(manifest, text, path, script, self._folder)
+        if self._installed is not None:
+            self._installed.create_missing_lock()
+        return capsule
+
+    def load_packed(self, name: str, version: str | None) -> Capsule:
+        from msgspec.structs import replace
+
+        packed = self.installed.packed_capsule(name, version)
+        manifest, text = parse_manifest(
+            packed.manifest_text, f"{packed.path}/{MANIFEST}", self._inputs.warnings
+        )
+        script = packed.source if manifest.inference is None else None
+        capsule = self._assemble(
+            manifest, text, Path(packed.path), script, self.installed.unpacked(packed, manifest)
+        )
+        return replace(capsule, installed=name, sha256=packed.sha256)
+
+    def artifact(self, entry: Entry, manifest: Manifest, files: Path) -> Artifact:
+        if entry.name in DRIVERS:
+            return builtin_driver(entry)
+        if entry.source is not None:
+            return local_artifact(entry, files / entry.source, self._inputs)
+        return self.installed.artifact(entry, manifest)
+
+    def _assemble(
+        self, manifest: Manifest, text: str, path: Path, script: Source | None, files: Path
+    ) -> Capsule:
+        artifacts = {entry.bare: self.artifact(entry, manifest, files) for entry in manifest.artifacts}
+        system_prompt = compaction_prompt = None
+        if (inference := manifest.inference) is not None:
+            bound = inference.system_prompt_artifact
+            system_prompt = (
+                artifacts[bare_name(bound)].skill_text if bound else self._prompt(inference, files)
+            )
+            compaction_prompt = self._prompt(inference.compaction, files)
+        digests = (artifact.digest for artifact in artifacts.values())
+        return Capsule(
+            manifest=manifest,
+            manifest_text=text,
+            path=path,
+            folder=self._folder,
+            project=self._project,
+            artifacts=artifacts,
+            script=script,
+            digest=digest_of(
+                text, system_prompt, compaction_prompt, script.digest if script else None, *digests
+            ),
+            warnings=tuple(dict.fromkeys(self._inputs.warnings)),
+            system_prompt=system_prompt,
+            compaction_prompt=compaction_prompt,
+        )
+
+    def _prompt(self, block: Inference | Compaction, files: Path) -> str | None:
+        if block.system_prompt_file is None:
+            return None if block.system_prompt is None else block.system_prompt.strip()
+        try:
+            return read_text(self._inputs.watch(files / block.system_prompt_file))
+        except CoveyError as error:
+            hint = error.hint if error.code != "E-IO-001" else "the path is relative to the manifest"
+            raise CoveyError("E-RUN-009", f"system_prompt_file: {error.message}", hint) from error

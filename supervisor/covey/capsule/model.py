@@ -1,5 +1,6 @@
 """A capsule ready to launch: its manifest with every artifact found, checked and hashed."""
 
+import hashlib
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,10 @@ from covey.capsule.manifest import Entry, Manifest, Runtime
 from covey.capsule.source import Source
 
 __all__ = ["Artifact", "Capsule", "Source"]
+
+
+def digest_of(*parts: str | None) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
 class Artifact(Struct, frozen=True, kw_only=True):
@@ -28,6 +33,25 @@ class Artifact(Struct, frozen=True, kw_only=True):
     idempotent: bool = False
     location: Path | None = None  # its folder or zip
     digest: str = ""  # covers the manifest and the payload
+    sha256: str | None = None  # of its zip, if it came from a store
+
+    @classmethod
+    def of(
+        cls, entry: Entry, version: str, manifest: ArtifactManifest, text: str, location: Path, payload: str
+    ) -> "Artifact":
+        """`payload` is whatever stands for the content in the digest."""
+        return cls(
+            name=entry.name,
+            bare=entry.bare,
+            version=version,
+            runtime=entry.runtime,
+            entry=entry,
+            manifest=manifest,
+            manifest_text=text,
+            idempotent=manifest.idempotent if entry.idempotent is None else entry.idempotent,
+            location=location,
+            digest=digest_of(text, payload),
+        )
 
     @property
     def builtin(self) -> bool:
@@ -54,6 +78,7 @@ class Capsule(Struct, frozen=True, kw_only=True):
     system_prompt: str | None = None  # from whichever of its three keys is set
     compaction_prompt: str | None = None
     installed: str | None = None  # `scope/name`, if it came from a store
+    sha256: str | None = None  # of its zip, likewise
 
     def of(self, runtime: Runtime) -> list[Artifact]:
         """The artifacts of one role, in manifest order."""

@@ -30,7 +30,7 @@ class Source(Struct, frozen=True):
     def read(self) -> dict[str, bytes]:
         """Every file by its relative name, refused unless these are the bytes that were hashed."""
         if not self.files:
-            from covey.artifacts.archive import Archive  # type: ignore[import-not-found]
+            from covey.artifacts.archive import Archive
 
             archive = Archive.open(self.path)
             contents, digest = {self.entry: archive.read(self.entry)}, archive.sha256

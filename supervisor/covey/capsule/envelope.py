@@ -1,0 +1,66 @@
+"""A child may hold no grant that its parent lacks. One that asks for more is refused, never trimmed."""
+
+from collections.abc import Iterable, Iterator
+
+from covey.capsule.grants import name_covered, state_store, uncovered_hosts, within_scope
+from covey.capsule.manifest import CONTAINMENTS, Manifest
+from covey.errors import CoveyError
+
+
+def check_envelope(parent: Manifest, child: Manifest) -> None:
+    excess = [f"{key} ({', '.join(values)})" for key, values in _excess(parent, child) if values]
+    if excess:
+        message = (
+            f"child capsule '{child.name}' asks for more than '{parent.name}' holds: {'; '.join(excess)}"
+        )
+        raise CoveyError("E-CAP-015", message, "grant the same to the parent, or take it from the child")
+
+
+def _excess(parent: Manifest, child: Manifest) -> Iterator[tuple[str, list[str]]]:
+    held, asked = parent.capabilities, child.capabilities
+    yield "capabilities.shell.allow", _missing(asked.shell.allow, held.shell.allow)
+    yield "capabilities.spawn.allow", _missing(asked.spawn.allow, held.spawn.allow)
+    yield "capabilities.env.allow", _missing(asked.env.allow, held.env.allow)
+    yield (
+        "capabilities.shell.baseline_env",
+        _missing(asked.shell.baseline_env, held.shell.baseline_env + held.env.allow),
+    )
+    yield "capabilities.state", _missing(_stores(child), _stores(parent))
+    yield "mcp_servers", _missing(_servers(child), [*held.shell.allow, *_servers(parent)])
+    yield "capabilities.network.allow", uncovered_hosts(asked.network.allow, held.network.allow)
+    yield (
+        "a hook's capabilities.network.allow",
+        uncovered_hosts(_hook_hosts(child), [*held.network.allow, *_hook_hosts(parent)]),
+    )
+    for key, wanted, granted in (
+        ("skill", asked.install.skill, held.install.skill),
+        ("tool", asked.install.tool, held.install.tool),
+        ("from", asked.install.from_, held.install.from_),
+    ):
+        yield f"capabilities.install.{key}", [name for name in wanted if not name_covered(name, granted)]
+    if asked.network.unix_sockets > held.network.unix_sockets:
+        yield "capabilities.network.unix_sockets", ["true"]
+    if asked.filesystem.workdir_exec > held.filesystem.workdir_exec:
+        yield "capabilities.filesystem.workdir_exec", ["true"]
+    if not within_scope(asked.filesystem.scope, held.filesystem.scope):
+        yield "capabilities.filesystem.scope", [asked.filesystem.scope or "the whole folder"]
+    floor = asked.containment or "advisory"
+    if CONTAINMENTS.index(floor) < CONTAINMENTS.index(held.containment or "advisory"):
+        yield "capabilities.containment", [f"{floor}, which is weaker than {held.containment}"]
+
+
+def _missing(wanted: Iterable[str], granted: Iterable[str]) -> list[str]:
+    return sorted(set(wanted).difference(granted))
+
+
+def _stores(manifest: Manifest) -> list[str]:
+    return [store for entry in manifest.artifacts if (store := state_store(manifest, entry))]
+
+
+def _servers(manifest: Manifest) -> list[str]:
+    return [server.command for server in manifest.mcp_servers]
+
+
+def _hook_hosts(manifest: Manifest) -> list[str]:
+    hooks = (entry for entry in manifest.artifacts if entry.runtime == "hook")
+    return [host for entry in hooks for host in entry.capabilities.network.allow or ()]

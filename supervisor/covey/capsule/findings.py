@@ -1,0 +1,45 @@
+"""Refusals and warnings about one document, each with its file, line and field."""
+
+from typing import Any
+
+from covey.documents import Location, UnknownKey, place
+from covey.documents.places import dotted
+from covey.errors import CoveyError
+
+MAX_WARNINGS = 100
+
+
+class Findings:
+    def __init__(self, name: str, data: Any, warnings: list[str]) -> None:
+        self.name, self.data, self._warnings = name, data, warnings
+
+    def refusal(self, code: str, location: Location, problem: str, hint: str | None = None) -> CoveyError:
+        return CoveyError(code, self._about(location, problem), hint)
+
+    def warn(self, code: str, location: Location, problem: str) -> None:
+        self._say(code, self._about(location, problem))
+
+    def warn_unknown(self, unknown: UnknownKey) -> None:
+        if len(self._warnings) < MAX_WARNINGS:
+            where = place(self.name, self.data, (*unknown.block, unknown.key))
+            self._say(
+                "W-SEC-019", f"{unknown} ({where}), ignored" + (f"; {hint}" if (hint := unknown.hint) else "")
+            )
+
+    def written(self, *location: str | int) -> bool:
+        """Whether the file has this key, whatever its value."""
+        data = self.data
+        for key in location:
+            if not (isinstance(data, list) and isinstance(key, int)) and not (
+                isinstance(data, dict) and key in data
+            ):
+                return False
+            data = data[key]
+        return True
+
+    def _about(self, location: Location, problem: str) -> str:
+        return f"{place(self.name, self.data, location)}: {dotted(location)} {problem}"
+
+    def _say(self, code: str, text: str) -> None:
+        if len(self._warnings) < MAX_WARNINGS:
+            self._warnings.append(f"[murmur-artifact] warning[{code}]: {text}")

@@ -1,0 +1,112 @@
+"""What `network.allow` permits. Pure, and the same for commands, components and the gateway."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+_ENTRY = re.compile(
+    r"(?:(?P<scheme>https?)://)?"
+    r"(?P<host>[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*\.?|\[[0-9a-f:.]+\])"
+    r"(?::(?P<port>[0-9]{1,5}))?(?(scheme)/?)"
+)
+_LONGEST_NAME = 253
+
+
+class HostRule(Struct, frozen=True):
+    """One entry. An unset port or scheme matches any."""
+
+    host: str
+    port: int | None = None
+    scheme: str | None = None
+
+    def covers(self, other: "HostRule") -> bool:
+        """Whether everything that `other` permits is permitted by this."""
+        return (
+            self.host == other.host
+            and self.port in (None, other.port)
+            and self.scheme in (None, other.scheme)
+        )
+
+
+def parse_rule(entry: str) -> HostRule:
+    """From `host`, `host:port` or `http(s)://host[:port]`. Anything else is a `ValueError`."""
+    found = _ENTRY.fullmatch(entry.lower()) if entry.isascii() else None
+    if found is None or len(found["host"]) > _LONGEST_NAME:
+        raise ValueError("it is not host, host:port or http(s)://host[:port]")
+    if found["host"].startswith("[") and _address(canonical(found["host"])) is None:
+        raise ValueError("it has brackets, but no IPv6 address in them")
+    port = int(found["port"]) if found["port"] else DEFAULT_PORTS.get(found["scheme"])
+    if port is not None and not 0 < port < 1 << 16:
+        raise ValueError("its port is not from 1 to 65535")
+    return HostRule(canonical(found["host"]), port, found["scheme"])
+
+
+def parse_rules(entries: Iterable[str]) -> tuple[HostRule, ...]:
+    return tuple(map(parse_rule, entries))
+
+
+def canonical(host: str) -> str:
+    """In lower case with no final dot. An IPv6 address loses its brackets, and takes its shortest form."""
+    name = host.lower().removesuffix(".")
+    address = _address(name.removeprefix("[").removesuffix("]")) if ":" in name else None
+    return name if address is None else str(address)
+
+
+def allows(rules: Iterable[HostRule], scheme: str, host: str, port: int | None = None) -> bool:
+    """Whether an HTTP request may be made. No port means the scheme's own."""
+    if scheme not in DEFAULT_PORTS:
+        return False
+    request = HostRule(canonical(host), DEFAULT_PORTS[scheme] if port is None else port, scheme)
+    return any(rule.covers(request) for rule in rules)
+
+
+def allows_authority(rules: Iterable[HostRule], scheme: str, authority: str) -> bool:
+    """As `allows`, for a guest's `host[:port]`. One with userinfo or any other oddity is refused."""
+    try:
+        request = parse_rule(f"{scheme}://{authority}/")
+    except ValueError:
+        return False
+    return any(rule.covers(request) for rule in rules)
+
+
+def command_ports(rules: Iterable[HostRule]) -> dict[str, set[int]]:
+    """By host, the TCP ports that commands may reach. A bare host opens only 80 and 443 to them."""
+    ports: dict[str, set[int]] = {}
+    for rule in rules:
+        ports.setdefault(rule.host, set()).update([rule.port] if rule.port else DEFAULT_PORTS.values())
+    return ports
+
+
+def is_loopback(host: str) -> bool:
+    """Whether `host` says by itself, with no look-up, that it is this machine."""
+    name = canonical(host)
+    address = _address(name)
+    return name == "localhost" if address is None else address.is_loopback
+
+
+def may_connect(host: str, address: str) -> bool:
+    """Whether the allowed `host` may be reached at the `address` that it resolved to.
+
+    Whoever controls a name controls its address. So this machine and its link, where cloud metadata
+    lives, are reached only by listing the address itself, or `localhost`.
+    """
+    resolved = _address(address.partition("%")[0])
+    if resolved is None:
+        return False
+    if _address(canonical(host)) == resolved or (resolved.is_loopback and is_loopback(host)):
+        return True
+    return not (
+        resolved.is_loopback or resolved.is_link_local or resolved.is_unspecified or resolved.is_multicast
+    )
+
+
+def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
