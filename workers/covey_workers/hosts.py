@@ -88,7 +88,7 @@ def is_loopback(host: str) -> bool:
     return name == "localhost" if address is None else address.is_loopback
 
 
-def may_connect(host: str, address: str) -> bool:
+def may_connect(rules: Iterable[HostRule], host: str, address: str, port: int) -> bool:
     """Whether the allowed `host` may be reached at the `address` that it resolved to.
 
     Whoever controls a name controls its address. So this machine and its link, where cloud metadata
@@ -97,7 +97,8 @@ def may_connect(host: str, address: str) -> bool:
     resolved = _address(address.partition("%")[0])
     if resolved is None:
         return False
-    if _address(canonical(host)) == resolved or (resolved.is_loopback and is_loopback(host)):
+    listed = any(_address(rule.host) == resolved and rule.port in (None, port) for rule in rules)
+    if listed or (resolved.is_loopback and canonical(host) == "localhost"):
         return True
     return not (
         resolved.is_loopback or resolved.is_link_local or resolved.is_unspecified or resolved.is_multicast

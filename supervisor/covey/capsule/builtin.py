@@ -1,4 +1,4 @@
-"""The drivers that come with Covey. They need no install and no version."""
+"""The artifacts that come with Covey. They need no install and no version."""
 
 from covey.capsule.artifact_manifest import ArtifactManifest, UpstreamAuth
 from covey.capsule.manifest import Entry
@@ -8,6 +8,9 @@ DRIVERS = {
     "covey/anthropic": UpstreamAuth("x-api-key", "{key}"),
     "covey/openai": UpstreamAuth("Authorization", "Bearer {key}"),
 }
+HOOKS = {"covey/compaction": "hooks/compaction"}
+"""By name: the folder, within the shipped `config`."""
+ROLES = dict.fromkeys(DRIVERS, "driver") | dict.fromkeys(HOOKS, "hook")
 
 
 def builtin_driver(entry: Entry) -> Artifact:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from covey.capsule import names
-from covey.capsule.builtin import DRIVERS
+from covey.capsule.builtin import ROLES
 from covey.capsule.findings import Findings
 from covey.capsule.grants import uncovered_hosts, within_scope
 from covey.capsule.manifest import Entry, Gateway, Manifest
@@ -67,8 +67,8 @@ def _check_identity(entry: Entry, findings: Findings, at: Location) -> None:
             )
             raise findings.refusal("E-MAN-003", (*at, "source"), problem, "remove one of the two")
     elif name.startswith("covey/"):
-        if name not in DRIVERS:
-            hint = did_you_mean(name, DRIVERS) or f"the built-in drivers are {', '.join(DRIVERS)}"
+        if name not in ROLES:
+            hint = did_you_mean(name, ROLES) or f"the built-in artifacts are {', '.join(ROLES)}"
             raise findings.refusal("E-REG-001", where, f"is '{name}', which is not built in", hint)
     else:
         _check_stored(entry, findings, at)
@@ -92,9 +92,9 @@ def _check_stored(entry: Entry, findings: Findings, at: Location) -> None:
 
 
 def _check_role(entry: Entry, findings: Findings, at: Location) -> None:
-    if entry.name in DRIVERS and entry.runtime != "driver":
+    if entry.name in ROLES and entry.runtime != (role := ROLES[entry.name]):
         raise findings.refusal(
-            "E-MAN-003", (*at, "runtime"), f"must be driver for {entry.name}", "add `runtime: driver`"
+            "E-MAN-003", (*at, "runtime"), f"must be {role} for {entry.name}", f"add `runtime: {role}`"
         )
     if entry.runtime in ("skill", "capsule"):
         for key in ("config", "gateway", "capabilities"):

@@ -28,13 +28,11 @@ class Findings:
 
     def written(self, *location: str | int) -> bool:
         """Whether the file has this key, whatever its value."""
-        data = self.data
+        data: Any = self.data
         for key in location:
-            if not (isinstance(data, list) and isinstance(key, int)) and not (
-                isinstance(data, dict) and key in data
-            ):
+            if not isinstance(data, dict | list) or (isinstance(key, str) and key not in data):
                 return False
-            data = data[key]
+            data = data[key]  # type: ignore[index]
         return True
 
     def _about(self, location: Location, problem: str) -> str:

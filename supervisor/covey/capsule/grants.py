@@ -5,7 +5,8 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from covey.capsule.manifest import HOOK_CALL_SECONDS, Entry, Limits, Manifest
+from covey.capsule.builtin import HOOKS
+from covey.capsule.manifest import CALL_SECONDS, HOOK_CALL_SECONDS, Entry, Limits, Manifest
 from covey.capsule.model import Artifact, Capsule
 from covey_workers.hosts import parse_rule, parse_rules
 
@@ -33,6 +34,7 @@ def artifact_grant(capsule: Capsule, artifact: Artifact | None) -> Grant:
     entry = Entry(manifest.name) if artifact is None else artifact.entry
     shared, own = manifest.capabilities, entry.capabilities
     if entry.runtime == "hook":
+        usual = CALL_SECONDS if entry.name in HOOKS else HOOK_CALL_SECONDS  # compaction waits for a model
         return Grant(
             hosts=own.network.allow or (),
             scope=own.filesystem.scope and str(PurePosixPath(own.filesystem.scope)),
@@ -42,9 +44,7 @@ def artifact_grant(capsule: Capsule, artifact: Artifact | None) -> Grant:
             task_io=own.task_io.read,
             conversation=own.conversation.read,
             limits=shared.limits,
-            deadline_seconds=own.limits.deadline_seconds
-            or shared.limits.deadline_seconds
-            or HOOK_CALL_SECONDS,
+            deadline_seconds=own.limits.deadline_seconds or shared.limits.deadline_seconds or usual,
         )
     wanted = shared.network.allow if own.network.allow is None else own.network.allow
     dropped = uncovered_hosts(wanted, shared.network.allow)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from covey.capsule.builtin import DRIVERS, builtin_driver
+from msgspec.structs import replace
+
+from covey.capsule.builtin import DRIVERS, HOOKS, builtin_driver
 from covey.capsule.dotenv import with_dotenv
 from covey.capsule.fields import bare_name
 from covey.capsule.inputs import Inputs
@@ -19,7 +21,7 @@ from covey.capsule.payload import script_in
 from covey.capsule.rules import parse_manifest
 from covey.documents import did_you_mean, read_text
 from covey.errors import CoveyError
-from covey.home import Home
+from covey.home import Home, shipped
 
 if TYPE_CHECKING:
     from covey.artifacts.installed import Installed
@@ -135,8 +137,6 @@ class Loader:
         return capsule
 
     def load_packed(self, name: str, version: str | None) -> Capsule:
-        from msgspec.structs import replace
-
         packed = self.installed.packed_capsule(name, version)
         manifest, text = parse_manifest(
             packed.manifest_text, f"{packed.path}/{MANIFEST}", self._inputs.warnings
@@ -150,6 +150,9 @@ class Loader:
     def artifact(self, entry: Entry, manifest: Manifest, files: Path) -> Artifact:
         if entry.name in DRIVERS:
             return builtin_driver(entry)
+        if entry.name in HOOKS:
+            hook = local_artifact(entry, shipped("config") / HOOKS[entry.name], self._inputs)
+            return replace(hook, version="builtin")
         if entry.source is not None:
             return local_artifact(entry, files / entry.source, self._inputs)
         return self.installed.artifact(entry, manifest)

@@ -7,7 +7,7 @@ from covey.capsule.inputs import Inputs
 from covey.capsule.source import Source
 from covey.errors import CoveyError
 
-VENDOR = "vendor"
+DEPS = "deps"
 """Beside a Python program: its pure-Python dependencies, as `pip install --target` lays them out."""
 MAX_FILES = 10_000
 MAX_DEPTH = 32
@@ -79,8 +79,8 @@ def _source(main: Path, inputs: Inputs) -> Source:
 
 def _program(folder: Path, inputs: Inputs) -> Iterator[tuple[Path, Path]]:
     """Each importable file with its root: the dependencies, then the folder's own modules and packages."""
-    if (vendor := folder / VENDOR).is_dir():
-        yield from ((vendor, path) for path in files_under(vendor, inputs))
+    if (deps := folder / DEPS).is_dir():
+        yield from ((deps, path) for path in files_under(deps, inputs))
     for name in inputs.names(folder):
         path = folder / name
         if name.endswith(".py") and path.is_file():

@@ -1,7 +1,6 @@
 """Reading a capsule's manifest, and the rules that its types alone do not state."""
 
 import re
-from fnmatch import fnmatchcase
 from functools import partial
 
 import msgspec
@@ -12,20 +11,10 @@ from covey.capsule.fields import bare_name
 from covey.capsule.findings import Findings
 from covey.capsule.keys import judge_key
 from covey.capsule.manifest import Capabilities, Entry, Inference, Manifest, Retain, Shell
+from covey.commands.environment import CREDENTIALS, matches
+from covey.commands.words import split_words
 from covey.documents import Location, convert, did_you_mean, parse_document
 
-CREDENTIAL_VARIABLES = (
-    "*_API_KEY",
-    "AWS_*",
-    "DOCKER_*",
-    "GITHUB_TOKEN",
-    "GH_TOKEN",
-    "NPM_TOKEN",
-    "PYPI_TOKEN",
-    "CARGO_REGISTRY_TOKEN",
-    "HUGGING_FACE_HUB_TOKEN",
-    "KUBECONFIG",
-)
 KEY_REFERENCE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}")
 
 
@@ -54,7 +43,7 @@ def _check_capabilities(capabilities: Capabilities, findings: Findings) -> None:
     for index, path in enumerate(capabilities.filesystem.read_only):
         check_inside(path, findings, ("capabilities", "filesystem", "read_only", index))
     for index, variable in enumerate(capabilities.env.allow):
-        if any(fnmatchcase(variable, pattern) for pattern in CREDENTIAL_VARIABLES):
+        if matches(variable, CREDENTIALS):
             hint = "give the artifact a `gateway:`, which uses the key without showing it"
             problem = f"is {variable}, which names a credential"
             raise findings.refusal("E-CAP-016", ("capabilities", "env", "allow", index), problem, hint)
@@ -148,8 +137,6 @@ def _check_done_check(manifest: Manifest, findings: Findings) -> None:
     check = manifest.lifecycle.done_check
     if check is None:
         return
-    from covey.commands.words import split_words
-
     program = next(iter(split_words(check.command)), "")
     if program not in manifest.capabilities.shell.allow:
         problem = f"starts with '{program[:100]}', which is not in capabilities.shell.allow"

@@ -9,7 +9,6 @@ import re
 from typing import Any, NamedTuple
 
 import yaml
-from yaml.cyaml import CParser
 
 from covey.documents.places import MAX_DEPTH, MarkedDict, MarkedList
 from covey.errors import CoveyError
@@ -78,7 +77,7 @@ def _plain(text: str) -> Any:
 
 class _Reader:
     def __init__(self, text: str, name: str) -> None:
-        self._next: Any = CParser(text).get_event
+        self._next: Any = yaml.CBaseLoader(text).get_event
         self._name = name
         self._anchors: dict[str, _Anchored] = {}
         self._size = 0
