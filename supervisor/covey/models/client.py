@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
+import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from covey_workers.gateway.contract import Chunk
+from covey.errors import CoveyError
+from covey.ids import now_ms
+from covey.models import retries
+from covey.models.attempt import Driver, Question
+from covey.models.builtin import BuiltinDriver
+from covey.models.gateway import Gateway
+from covey.models.routes import Credentials
+from covey_workers.gateway.contract import Chunk, Preamble, Setback
 from covey_workers.gateway.protocol import Failure, Message, Reply, ToolSpec
+from covey_workers.gateway.redaction import redacted
 
 if TYPE_CHECKING:
     from covey.session.session import Session
+
+_MAX_CACHE_KEY_BYTES = 64
 
 
 class Retry(Struct, frozen=True):
@@ -31,18 +44,39 @@ class Retry(Struct, frozen=True):
 class Model:
     """A session's model: `session.part(Model)`. Building it raises `CoveyError` if it cannot be used."""
 
-    name: str
-    max_tokens: int
-    context_window: int | None
-    max_input_tokens: int | None
-    credential_source: str
-    driver_config: dict[str, Any] | None
-
     def __init__(self, session: Session) -> None:
-        self._session = session
+        inference, artifact = session.manifest.inference, session.capsule.driver
+        if inference is None or artifact is None:
+            message = "inference driver is not configured; add inference.driver.artifact to murmur.yaml"
+            raise CoveyError("E-RUN-005", message)
+        limits = artifact.manifest.models.get(inference.model)
+        self.name: str = inference.model
+        self.context_window = session.manifest.context.max_tokens or (
+            limits.context_window if limits else None
+        )
+        self.max_tokens = _output_cap(
+            inference.max_tokens or (limits.max_output_tokens if limits else None),
+            self.context_window,
+            self.name,
+        )
+        self.max_input_tokens = limits.max_input_tokens if limits else None
+        credential = session.part(Credentials).of(artifact)
+        upstream = credential.upstream()
+        self.credential_source: str = credential.source
+        self.driver_config = redacted(inference.driver.config, upstream.key)
+        """As the trace may show it."""
+        self._session, self._policy, self._config = session, inference.retry, inference.driver.config or {}
+        self._throttle = session.host.service(Gateway).throttles[upstream.endpoint]
+        if artifact.builtin:
+            self._driver: Driver = BuiltinDriver(session, artifact, credential)
+        else:
+            from covey.models.wasm import WasmDriver
+
+            self._driver = WasmDriver(session, artifact, credential)
 
     async def stage(self) -> None:
         """Get the driver ready, so that a broken one refuses the launch."""
+        await self._driver.stage()
 
     async def call(
         self,
@@ -57,8 +91,82 @@ class Model:
         on_retry: Callable[[Retry], Awaitable[None]] | None = None,
         on_chunk: Callable[[Chunk], None] | None = None,
     ) -> Reply | Failure:
-        """Send the whole conversation and return the whole answer, retrying as the manifest says."""
-        raise NotImplementedError
+        """Send the whole conversation and return the whole answer, retrying as the manifest says.
+
+        Messages that were sent before under the same `context` are not encoded again. `driver_config` is laid
+        over the manifest's.
+        """
+        manifest = self._session.manifest
+        preamble = Preamble(
+            model or self.name,
+            max_tokens or self.max_tokens,
+            system,
+            tuple(tools),
+            None if context is None else cache_key(manifest.name, manifest.version, context),
+            {**self._config, **driver_config} if driver_config else self._config,
+        )
+        question, made = Question(preamble, list(messages), context, on_chunk), 0
+        while True:
+            outcome, delay_ms = await self._attempt(question, made)
+            if isinstance(outcome, Reply):
+                outcome.attempts = made + 1
+                return outcome
+            failure, deadline = outcome.failure, self._session.request.deadline_at_ms
+            if outcome.transient:
+                failure.retry_stopped = retries.stop(
+                    self._policy, made, delay_ms, deadline and deadline - now_ms()
+                )
+            failure.attempts = made = made + 1
+            if not outcome.transient or failure.retry_stopped:
+                return failure
+            if on_retry is not None:
+                await on_retry(self._retry(outcome, delay_ms))
+            await asyncio.sleep(delay_ms / 1000)
 
     def forget(self, context: str) -> None:
         """Free what is remembered of a conversation that will not go on."""
+        self._driver.forget(context)
+
+    async def _attempt(self, question: Question, made: int) -> tuple[Reply | Setback, int]:
+        await self._throttle.enter(retrying=made > 0)
+        delay_ms, pause = 0, None
+        try:
+            outcome = await self._driver.attempt(question)
+            if isinstance(outcome, Setback):
+                delay_ms = retries.delay_ms(self._policy, outcome, made, random.random())
+                # A wait that this session would not sit through is not put on the others either.
+                if outcome.failure.provider_status == 429 and delay_ms <= self._policy.max_delay_ms:
+                    pause = delay_ms / 1000
+            return outcome, delay_ms
+        finally:
+            self._throttle.leave(pause)
+
+    def _retry(self, setback: Setback, delay_ms: int) -> Retry:
+        failure = setback.failure
+        return Retry(
+            failure.attempts,
+            self._policy.max_retries,
+            setback.reason,
+            failure.error,
+            delay_ms,
+            failure.provider_status,
+            setback.retry_after_ms,
+            failure.lost,
+        )
+
+
+def cache_key(name: str, version: str, context: str) -> str:
+    key = (f"{name}:{version}:{context}" if context else f"{name}:{version}").encode()
+    if len(key) <= _MAX_CACHE_KEY_BYTES:
+        return key.decode()
+    return f"{key[:47].decode(errors='ignore')}:{sha256(key).hexdigest()[:16]}"
+
+
+def _output_cap(cap: int | None, window: int | None, model: str) -> int:
+    if cap is None:
+        message = f"the output cap of model '{model}' is not known"
+        raise CoveyError("E-RUN-052", message, "set inference.max_tokens, for example to 4096")
+    if window is not None and cap >= window:
+        message = f"the output cap of {cap} tokens leaves no room for input in the context window of {window}"
+        raise CoveyError("E-RUN-055", message, "lower inference.max_tokens, or raise context.max_tokens")
+    return cap

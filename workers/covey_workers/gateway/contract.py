@@ -1,8 +1,13 @@
 """What the supervisor and the gateway worker say to each other."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from msgspec import Struct
+
+from covey_workers.gateway.protocol import Failure, Message, Reply, ToolSpec
 from covey_workers.messages import Body
+
+Dialect = Literal["anthropic", "openai"]
 
 
 class Chunk(Body):
@@ -23,3 +28,101 @@ class Route(Body):
     """The gateway worker's loopback listener, spoken to in plain HTTP."""
     prefix: str
     """Put before the request's path. It is a secret that stands for one artifact's credential."""
+
+
+class Upstream(Body):
+    """A provider or other service, and how to be let in. It is never recorded."""
+
+    endpoint: str
+    """With no trailing slash."""
+    header: str = ""
+    template: str = ""
+    """The header's value, with `{key}` in it."""
+    key: str = ""
+    proxy: str | None = None
+    ca_file: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Upstream(endpoint={self.endpoint!r})"
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    """The keys of `driver.config` that a built-in driver reads itself."""
+
+    stream: bool = True
+    prompt_cache: bool = True
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    headers: dict[str, str] = {}
+    params: dict[str, Any] = {}
+    """Copied into the request's body."""
+
+
+class Preamble(Struct, frozen=True):
+    """All of a request but its messages."""
+
+    model: str
+    max_tokens: int
+    system: str
+    tools: tuple[ToolSpec, ...]
+    cache_key: str | None
+    config: dict[str, Any]
+
+
+class Infer(Body):
+    """One attempt of a built-in driver. It carries only what the worker does not remember."""
+
+    dialect: Dialect
+    upstream: Upstream
+    timeout_secs: float
+    """The longest silence to sit through."""
+    messages: list[Message]
+    preamble: Preamble | None = None
+    conversation: int = 0
+    """What to remember it under, unless 0."""
+    revision: int = 0
+    """How many requests the worker must have seen of this conversation."""
+    keep: int = 0
+    """How many remembered messages come before `messages`. It never parts two that are not the model's."""
+    chunks: bool = False
+
+
+class Answered(Body):
+    reply: Reply
+
+
+class Setback(Body):
+    """An attempt that failed."""
+
+    failure: Failure
+    reason: Literal["status", "connection", "driver"] = "driver"
+    transient: bool = False
+    retry_after_ms: int | None = None
+
+
+class Forgotten(Body):
+    """The worker does not hold that revision of the conversation, and sent nothing."""
+
+
+class Forget(Body):
+    conversations: list[int]
+
+
+class Listen(Body):
+    """Serve routes on this loopback port, which the supervisor has reserved with `SO_REUSEPORT`."""
+
+    port: int
+
+
+class Noted(Body):
+    """The result of `Forget` and `Listen`."""
+
+
+class Lookup(Body):
+    """From the worker: the `Upstream` behind this route, please. `setback` is how the last try went."""
+
+    prefix: str
+    setback: Setback | None = None
+
+
+Orders = Infer | Forget | Listen
+Outcomes = Answered | Setback | Forgotten | Noted

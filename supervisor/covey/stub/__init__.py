@@ -1,0 +1,1 @@
+"""A stand-in for a model provider: a loopback server that answers from a script."""

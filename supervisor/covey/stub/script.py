@@ -1,0 +1,133 @@
+"""What the stub says, and how it misbehaves.
+
+The turn is chosen from the request alone, so any number of agents can share one script.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from covey.stub.requests import Asked
+
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Count = Annotated[int, Meta(ge=0, le=1 << 53)]
+Positive = Annotated[int, Meta(gt=0)]
+
+_PLACEHOLDER = re.compile(r"\{\{(task|last|turn)\}\}")
+
+
+class Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A mapping in a script."""
+
+
+class ToolCall(Part, frozen=True):
+    name: str
+    input: dict[str, Any] | str = {}
+    """A string is sent as it is, so it can be broken JSON."""
+
+    @property
+    def arguments(self) -> str:
+        return self.input if isinstance(self.input, str) else msgspec.json.encode(self.input).decode()
+
+
+class Tokens(Part, frozen=True):
+    input_tokens: Count
+    output_tokens: Count
+    cached_tokens: Count = 0
+
+
+class Fault(Part, frozen=True):
+    """`status` refuses, `overloaded` fails inside a 200, `cut` stops in mid-reply, `reset` hangs up."""
+
+    kind: Literal["none", "status", "overloaded", "cut", "reset", "garbage"] = "status"
+    status: Annotated[int, Meta(ge=300, le=599)] = 500
+    message: str = "a scripted fault"
+    retry_after_secs: Amount | None = None
+    after: Count | None = None
+    """For `cut`: how many characters of the last block get through. Half, if unset."""
+
+
+class Turn(Part, frozen=True):
+    text: str = ""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    capped: bool = False
+    """It stops at the output cap."""
+    repeat: Positive = 1
+    usage: Tokens | None = None
+    latency_ms: Amount | None = None
+    hold: bool = False
+    """It is not sent until the stub is released."""
+    barrier: Positive = 1
+    """It is not sent until so many requests wait for it."""
+    fault: Fault | None = None
+    """It fails like this every time."""
+
+
+Turns = Annotated[tuple[Turn, ...], Meta(min_length=1)]
+
+
+class Case(Part, frozen=True):
+    """Other turns, for the requests that meet all of these conditions."""
+
+    turns: Turns
+    when: str = ""
+    """Text in the system prompt or the task."""
+    last: str = ""
+    """Text in what follows the model's last message."""
+    model: str | None = None
+
+    def fits(self, asked: Asked) -> bool:
+        return (
+            self.model in (None, asked.model)
+            and (not self.when or self.when in asked.task or self.when in asked.system)
+            and (not self.last or self.last in asked.last)
+        )
+
+
+class Script(Part, frozen=True):
+    turns: Turns = (Turn("Done."),)
+    cases: tuple[Case, ...] = ()
+    latency_ms: Amount = 0
+    jitter_ms: Amount = 0
+    chunk_ms: Amount = 0
+    """The pause between the events of a stream."""
+    max_concurrent: Positive | None = None
+    requests_per_second: Annotated[float, Meta(gt=0)] | None = None
+    retry_after_secs: Amount = 1
+    faults: tuple[Fault, ...] = ()
+    """What the first requests get, one each."""
+    fault_rate: Annotated[float, Meta(ge=0, le=1)] = 0
+    """The share of requests that get a 500."""
+    api_key: str | None = None
+    report_usage: bool = True
+
+    def turn_for(self, asked: Asked) -> Turn:
+        turns = next((case.turns for case in self.cases if case.fits(asked)), self.turns)
+        return _nth(turns, asked.turn)
+
+
+def filled(turn: Turn, asked: Asked) -> Turn:
+    """With `{{task}}`, `{{last}}` and `{{turn}}` replaced in its text and its calls' input."""
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, str):
+            return _PLACEHOLDER.sub(lambda found: str(getattr(asked, found[1])), value)
+        if isinstance(value, dict):
+            return {key: fill(item) for key, item in value.items()}
+        return [fill(item) for item in value] if isinstance(value, list) else value
+
+    calls = tuple(ToolCall(call.name, fill(call.input)) for call in turn.tool_calls)
+    return msgspec.structs.replace(turn, text=fill(turn.text), tool_calls=calls)
+
+
+def _nth(turns: Sequence[Turn], number: int) -> Turn:
+    """The last turn answers every request past the end."""
+    for turn in turns:
+        number -= turn.repeat
+        if number < 0:
+            break
+    return turn

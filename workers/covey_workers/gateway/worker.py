@@ -1,0 +1,43 @@
+"""The gateway worker. One serves the whole host, so what it needs is imported after the fork."""
+
+import resource
+
+from covey_workers.link import Boot
+
+
+def main(boot: Boot) -> None:
+    import asyncio
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each waiting agent has a connection
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.run(_serve(boot))
+
+
+async def _serve(boot: Boot) -> None:
+    import gc
+
+    from covey_workers.async_link import AsyncLink
+    from covey_workers.gateway.contract import Forget, Infer, Noted, Orders, Upstream
+    from covey_workers.gateway.inference import Inference
+    from covey_workers.gateway.outbound import Outbound
+    from covey_workers.messages import Body
+
+    link, outbound = AsyncLink(boot), Outbound()
+    inference = Inference(outbound, link.tell)
+    relays = {}
+
+    async def handle(order: Orders) -> Body:
+        if isinstance(order, Infer):
+            return await inference.attempt(order)
+        if isinstance(order, Forget):
+            for conversation in order.conversations:
+                inference.conversations.pop(conversation, None)
+        elif order.port not in relays:
+            from covey_workers.gateway.relay import Relay
+
+            relays[order.port] = Relay(outbound, lambda lookup: link.ask(lookup, Upstream))
+            await relays[order.port].listen(order.port)
+        return Noted()
+
+    gc.freeze()
+    await link.serve(Orders, handle)
