@@ -13,6 +13,7 @@ from covey.capsule.load import load_child
 from covey.capsule.model import Capsule
 from covey.errors import CoveyError
 from covey.ids import new_id, now_ms
+from covey.records.journal import Row
 from covey.session.model import Ending, Request
 
 if TYPE_CHECKING:
@@ -30,14 +31,22 @@ class Delegation(Struct, frozen=True):
     child_records_dir: str
 
 
+_Known = tuple[Delegation, str, str | None]
+"""A child in the journal, with the name and version by which it was asked for."""
+
+
 @dataclass(frozen=True)
 class Child:
     delegation: Delegation
-    started_ms: int
+    row: Row
     ended: asyncio.Future[Ending]
     """Shared, so await it through `asyncio.shield`."""
     session: Session | None
     """None if it had ended before its parent was resumed."""
+
+    @property
+    def duration_ms(self) -> int:
+        return (self.row.ended_ms or now_ms()) - self.row.created_ms
 
     def cancel(self) -> None:
         if self.session is not None:
@@ -61,18 +70,34 @@ class Children:
         """
         session = self._session
         try:
+            if session.log.recall(f"child/{key}", _Known):
+                return self.find(key)
             capsule = self.capsule(name, version)
-            if known := session.log.recall(f"child/{key}", tuple[Delegation, int]):
-                return self._find(*known, capsule)
             self._count()
             child = self._create(key, capsule, task, time_limit)
         except CoveyError as error:
             self._trace_end(name, version or "", None, 0, "refused", error.message)
             raise
-        session.log.put(f"child/{key}", (child.delegation, child.started_ms))
+        session.log.put(f"child/{key}", (child.delegation, name, version))
         fields = {field: getattr(child.delegation, field) for field in Delegation.__struct_fields__}
         session.trace.event("delegation_start", session.event_id, fields)
         return child
+
+    def find(self, key: str) -> Child:
+        """The child that `key` named before the session was resumed. If it had not ended, it is resumed too."""
+        session, host = self._session, self._session.host
+        known = session.log.recall(f"child/{key}", _Known)
+        assert known is not None
+        delegation, name, version = known
+        row = host.journal.find(delegation.child_session_id)
+        if row.status is None:
+            child = self.live.get(row.id) or self._adopt(
+                host.revive(row, self.capsule(name, version), session.environ, session)
+            )
+            return Child(delegation, child.log.row, child.ended, child)
+        ended: asyncio.Future[Ending] = session.loop.create_future()
+        ended.set_result(host.ending(row))
+        return Child(delegation, row, ended, None)
 
     def capsule(self, name: str, version: str | None = None) -> Capsule:
         """The child that `name` means, if the session may start it."""
@@ -85,7 +110,7 @@ class Children:
         """Trace how a child ended, along with whatever the caller records of it."""
         delegation = child.delegation
         self._trace_end(
-            delegation.capsule, delegation.version, delegation, now_ms() - child.started_ms, outcome, reason
+            delegation.capsule, delegation.version, delegation, child.duration_ms, outcome, reason
         )
 
     def cancel(self) -> None:
@@ -131,17 +156,7 @@ class Children:
         child = self._adopt(session.host.create(request, capsule, session.environ, session, key))
         row = child.log.row
         delegation = Delegation(delegation_id, row.name, row.version, row.id, row.workdir, row.records_dir)
-        return Child(delegation, row.created_ms, child.ended, child)
-
-    def _find(self, delegation: Delegation, started_ms: int, capsule: Capsule) -> Child:
-        session, host = self._session, self._session.host
-        row = host.journal.find(delegation.child_session_id)
-        if row.status is None:
-            child = self.live.get(row.id) or self._adopt(host.revive(row, capsule, session.environ, session))
-            return Child(delegation, started_ms, child.ended, child)
-        ended: asyncio.Future[Ending] = session.loop.create_future()
-        ended.set_result(host.ending(row))
-        return Child(delegation, started_ms, ended, None)
+        return Child(delegation, row, child.ended, child)
 
     def _adopt(self, child: Session) -> Session:
         self.live[child.id] = child

@@ -1,0 +1,150 @@
+"""What the tasks of one agent session share: its model, prompt, tools, hooks and capsule worker."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from covey.agent import prompt
+from covey.agent.conversation import dicts_of, encode, estimate, lines_of
+from covey.agent.meter import Answered, Meter, Place
+from covey.agent.progress import Counts
+from covey.agent.tasks import Tasks
+from covey.errors import CoveyError
+from covey.hooks.hooks import Hooks
+from covey.hooks.seam import Inferred, Message, Question
+from covey.pool.spec import WorkerSpec
+from covey.sandbox.workers import worker_jail
+from covey_workers.capsule.contract import Decide, Decision, Rules, Setup
+from covey_workers.gateway.protocol import Failure, ToolSpec
+from covey_workers.hook import contract as events
+from covey_workers.messages import Fault
+
+if TYPE_CHECKING:
+    from covey.agent.loop import TaskRun
+    from covey.pool.worker import Exit, Worker
+    from covey.session.session import Session
+
+
+class Agent:
+    """`session.part(Agent)`. It is also what the session's hooks know as their agent."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.manifest.inference is not None
+        self.session = session
+        self.inference = session.manifest.inference
+        self.meter = Meter(session)
+        self.hooks = session.part(Hooks)
+        self.tasks = session.part(Tasks)
+        self.run: TaskRun | None = None
+        self.totals = session.log.recall("totals", Counts) or Counts()
+        self.system = ""
+        self.tools: list[ToolSpec] = []
+        self.overhead = 0
+        """The tokens of the system prompt and the tools."""
+        self.digests: dict[str, str] = {}
+        self._lane = session.lane(
+            WorkerSpec(
+                kind="capsule",
+                name=session.manifest.name,
+                entry="covey_workers.capsule.worker",
+                setup=Setup(self._rules(), worker_jail(session)),
+                results=Decision,
+                keep=True,
+                on_exit=self._worker_died,
+            )
+        )
+
+    async def prepare(self) -> None:
+        """Settle what every request of the next task starts with."""
+        session = self.session
+        self.system = await prompt.system_prompt(session)
+        self.tools = prompt.inventory(session)
+        system, tools = self.system.encode(), encode(self.tools)
+        self.overhead = estimate(len(system) + len(tools))
+        self.digests = {"system_sha": self.meter.digest(system), "tools_sha": self.meter.digest(tools)}
+
+    async def decide(self, question: Decide) -> Decision:
+        decision: Decision | Fault = await self._lane.call(question, idempotent=True)
+        if isinstance(decision, Fault):
+            raise CoveyError("E-RUN-065", decision.message)
+        return decision
+
+    def count(self, **amounts: int) -> None:
+        """Add to the figures of the session, and of the task that is running."""
+        for counts in (self.totals,) if self.run is None else (self.totals, self.run.progress.counts):
+            for name, amount in amounts.items():
+                setattr(counts, name, getattr(counts, name) + amount)
+        self.session.log.put("totals", self.totals)
+        if self.run is not None:
+            self.run.save()
+
+    def total_fields(self) -> dict[str, int]:
+        return {f"total_{name}": value for name, value in structs.asdict(self.totals).items()}
+
+    @property
+    def parked(self) -> bool:
+        """Its tasks are to be left as they are, for a later supervisor."""
+        return self.session.stopping is not None and self.session.stopping.status == "parked"
+
+    @property
+    def parent_event_id(self) -> str:
+        return self.session.event_id if self.run is None else self.run.parent_event
+
+    async def conversation(self) -> Sequence[Message]:
+        history = self.run and self.run.history
+        if history is None or history.record is None:
+            return []
+        history.flush()
+        return dicts_of(await asyncio.to_thread(history.record.read))
+
+    async def infer(self, question: Question) -> Inferred | Fault:
+        run, compaction = self.run, self.inference.compaction
+        if run is not None and run.turns_left == 0:
+            return Fault("max_turns", f"inference.max_turns of {self.inference.max_turns} is spent")
+        messages = [line.message() for line in lines_of(question.messages)]
+        model = question.model or self.meter.model.name
+        request = encode({"model": model, "system": question.system, "messages": messages, "tools": []})
+        turn, task_id = (0, None) if run is None else (run.progress.turn, run.task.id)
+        outcome = await self.meter.call(
+            messages,
+            estimate(len(request)),
+            Place(self.parent_event_id, turn, task_id, f"hook:{question.hook}"),
+            {"model": model},
+            system=question.system,
+            model=question.model,
+            max_tokens=compaction.max_tokens if question.compacting else None,
+            driver_config=compaction.driver_config if question.compacting else None,
+        )
+        if not isinstance(outcome, Answered):
+            return (
+                self._fault(outcome) if isinstance(outcome, Failure) else Fault("spend_ceiling", str(outcome))
+            )
+        self.count(turns=1, input_tokens=outcome.input_tokens, output_tokens=outcome.output_tokens)
+        return Inferred(model, request.decode(), encode(outcome.reply).decode())
+
+    def _fault(self, failure: Failure) -> Fault:
+        if failure.error_code == "driver_error":
+            return Fault(failure.error_code, f"inference driver returned an error: {failure.error}")
+        driver = self.inference.driver.artifact
+        return Fault(failure.error_code, f"inference driver '{driver}' failed: {failure.error}")
+
+    def _rules(self) -> Rules:
+        lifecycle = self.session.manifest.lifecycle
+        return Rules(
+            None if lifecycle.keep_working is None else lifecycle.keep_working.limit,
+            None if lifecycle.done_check is None else lifecycle.done_check.limit,
+            lifecycle.max_task_reopens,
+            self.hooks.wants(events.TaskEnd),
+        )
+
+    def _worker_died(self, worker: Worker, ending: Exit) -> None:
+        if self.session.event_id:
+            fields = {"kind": "capsule", "worker_id": worker.id, "exit": str(ending)}
+            self.session.trace.event("worker_restarted", self.parent_event_id, fields)
+        if self.run is not None:
+            message = f"interrupted: the capsule worker died during the call ({ending})"
+            self.run.calls.interrupt(Fault("interrupted", message))

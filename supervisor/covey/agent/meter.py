@@ -1,0 +1,161 @@
+"""A model call as the budgets and the trace see it, whether the agent or a hook makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from covey.agent.conversation import encode, estimate
+from covey.agent.timing import Stopwatch
+from covey.budget.budget import Budget
+from covey.budget.ledger import Refusal
+from covey.models.client import Model, Retry
+from covey_workers.gateway.protocol import Failure, Message, Reply
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+DECISIONS = {"tool_call": "tool_call", "end_turn": "end_turn", "max_tokens": "capped"}
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a call's events go in the trace."""
+
+    parent: str
+    turn: int
+    task_id: str | None
+    origin: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    reply: Reply
+    event_id: str
+    input_tokens: int
+    output_tokens: int
+    """As they were charged."""
+
+
+class _RetryRefusedError(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+class Meter:
+    def __init__(self, session: Session) -> None:
+        self.model = model = session.part(Model)
+        window = session.manifest.context.max_tokens or model.context_window
+        room = None if window is None else window - model.max_tokens
+        self.window = window
+        self.input_budget = min((n for n in (room, model.max_input_tokens) if n is not None), default=None)
+        self._session = session
+        self._budget = session.part(Budget)
+        self._capture = session.manifest.trace.capture
+
+    async def call(
+        self, messages: Sequence[Message], tokens: int, place: Place, facts: dict[str, Any], **options: Any
+    ) -> Answered | Failure | Refusal:
+        """`tokens` is the estimate of the input, `facts` go in the event, and `options` to `Model.call`."""
+        cap = options.get("max_tokens") or self.model.max_tokens
+        watch = Stopwatch(self._session, "model", "model")
+        outcome = await self._reserved(messages, tokens + cap, place, options)
+        if isinstance(outcome, Refusal):
+            self._trace("spend_ceiling_reached", place, structs.asdict(outcome))
+            return outcome
+        result, reservation = outcome
+        facts = {
+            "duration_ms": watch.stop(result.error_code if isinstance(result, Failure) else None),
+            "max_output_tokens": cap,
+            "input_budget": self.input_budget,
+            "driver_config": self.model.driver_config,
+            **facts,
+        }
+        if result.attempts > 1:
+            facts["attempts"] = result.attempts
+        if isinstance(result, Reply):
+            return self._answered(result, reservation, tokens, place, facts)
+        self._budget.settle(reservation, tokens + cap if result.lost else 0)
+        names = ("error_code", "error", "provider_status", "retry_stopped")
+        failure = _given({name: getattr(result, name) for name in names})
+        fields = {"decision": "error", "stop_reason": "error", "tool_name": None, **facts, **failure}
+        self._trace("inference", place, fields)
+        return result
+
+    def digest(self, data: bytes) -> str:
+        """The hash by which the trace names `data`. With `trace.capture: content`, it is kept as a blob."""
+        digest = sha256(data).hexdigest()
+        if self._capture == "content":
+            (self._session.paths.made("blobs") / digest).write_bytes(data)
+        return digest
+
+    async def _reserved(
+        self, messages: Sequence[Message], most: int, place: Place, options: dict[str, Any]
+    ) -> tuple[Reply | Failure, int] | Refusal:
+        """The result, and the reservation of its last attempt. An attempt that is lost costs all it could."""
+        held = await self._budget.reserve(most)
+        if isinstance(held, Refusal):
+            return held
+        reservations = [held]
+
+        async def on_retry(retry: Retry) -> None:
+            fields = _given(structs.asdict(retry))
+            fields["charged_tokens"] = most if fields.pop("lost") else 0
+            self._trace("inference_retry", place, fields)
+            if retry.lost:
+                self._budget.settle(reservations.pop(), most)
+                again = await self._budget.reserve(most)
+                if isinstance(again, Refusal):
+                    raise _RetryRefusedError(again)
+                reservations.append(again)
+
+        try:
+            result = await self.model.call(messages, on_retry=on_retry, **options)
+            return result, reservations.pop()
+        except _RetryRefusedError as refused:
+            return refused.refusal
+        finally:
+            for lost in reservations:
+                self._budget.settle(lost, most)
+
+    def _answered(
+        self, reply: Reply, reservation: int, tokens: int, place: Place, facts: dict[str, Any]
+    ) -> Answered:
+        usage, response = reply.usage, encode(reply.content)
+        written = min(estimate(len(response)), facts["max_output_tokens"])
+        total = tokens + written if usage.total is None else usage.total
+        output = written if usage.total is None else usage.output_tokens or 0
+        self._budget.settle(reservation, total)
+        reported = {
+            "input_tokens_actual": usage.input_tokens,
+            "output_tokens_actual": usage.output_tokens,
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "thinking_tokens": usage.thinking_tokens,
+            "response_sha": None if self._capture == "none" else self.digest(response),
+        }
+        fields = {
+            "input_tokens": tokens,
+            "output_tokens": written,
+            "decision": DECISIONS[reply.stop_reason],
+            "stop_reason": reply.stop_reason,
+            "tool_name": next((call.get("name") for call in reply.tool_calls), None),
+            **facts,
+            **_given(reported),
+        }
+        return Answered(reply, self._trace("inference", place, fields), total - output, output)
+
+    def _trace(self, event_type: str, place: Place, fields: dict[str, Any]) -> str:
+        if place.origin is not None:
+            fields["origin"] = place.origin
+        return self._session.trace.event(
+            event_type, place.parent, {"turn": place.turn, "task_id": place.task_id, **fields}
+        )
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

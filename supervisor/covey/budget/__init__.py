@@ -1,0 +1,1 @@
+"""Token ceilings for a session, its ancestors and the host's day."""

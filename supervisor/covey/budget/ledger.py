@@ -1,0 +1,94 @@
+"""Reserving and charging tokens across a chain of accounts, with no I/O and no clock.
+
+A call is sent only once the most that it can cost is reserved in every account above it. A call that
+would fit but for other calls' reservations waits for them, in order of arrival.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Refusal(Struct, frozen=True):
+    """The fields of `spend_ceiling_reached`."""
+
+    limit: Literal["session", "machine"]
+    ceiling: int
+    used: int
+    requested: int
+
+    def __str__(self) -> str:
+        key = "inference.max_session_tokens" if self.limit == "session" else "spend.machine_tokens_per_day"
+        return (
+            f"spend ceiling reached: {key} is {self.ceiling}; {self.used} tokens are used"
+            f" and the next call may need {self.requested}"
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Account:
+    ceiling: int | None
+    used: int = 0
+    reserved: int = 0
+    limit: Literal["session", "machine"] = "session"
+    waiting: deque[Claim] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """One call's tokens. `decided` is called once: with None if they are now reserved."""
+
+    accounts: Sequence[Account]
+    tokens: int
+    decided: Callable[[Refusal | None], None] = field(repr=False)
+    state: Literal["waiting", "held", "closed"] = "waiting"
+
+
+def reserve(claim: Claim) -> None:
+    """Grant the claim, refuse it, or put it in line."""
+    _try(claim, None)
+
+
+def close(claim: Claim, spent: int) -> None:
+    """Charge what a granted call cost, or withdraw one that waits. Those in line behind it move up."""
+    held, claim.state = claim.state == "held", "closed"
+    if held:
+        for account in claim.accounts:
+            account.reserved -= claim.tokens
+            account.used += spent
+    for account in claim.accounts:
+        while account.waiting and _try(account.waiting[0], account):
+            account.waiting.popleft()
+
+
+def _try(claim: Claim, heading: Account | None) -> bool:
+    """False if the claim is at the head of the line of `heading`, and must stay there."""
+    if claim.state != "waiting":
+        return True
+    blocked = []
+    for account in claim.accounts:
+        if account.ceiling is None:
+            continue
+        if account.used + claim.tokens > account.ceiling:
+            claim.state = "closed"
+            claim.decided(Refusal(account.limit, account.ceiling, account.used, claim.tokens))
+            return True
+        full = account.used + account.reserved + claim.tokens > account.ceiling
+        if full or (heading is None and account.waiting):
+            blocked.append(account)
+    if heading in blocked:
+        return False
+    if blocked:
+        blocked[0].waiting = line = blocked[0].waiting or deque()
+        line.append(claim)
+        return True
+    for account in claim.accounts:
+        account.reserved += claim.tokens
+    claim.state = "held"
+    claim.decided(None)
+    return True

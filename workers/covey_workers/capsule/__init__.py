@@ -1,0 +1,1 @@
+"""The capsule worker of an agent: it decides what the agent does next."""
