@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec import structs
 
 from covey.agent import prompt
@@ -18,6 +19,8 @@ from covey.hooks.hooks import Hooks
 from covey.hooks.seam import Inferred, Message, Question
 from covey.pool.spec import WorkerSpec
 from covey.sandbox.workers import worker_jail
+from covey.session.events import session_end
+from covey.session.model import Ending
 from covey_workers.capsule.contract import Decide, Decision, Rules, Setup
 from covey_workers.gateway.protocol import Failure, ToolSpec
 from covey_workers.hook import contract as events
@@ -85,6 +88,11 @@ class Agent:
     def total_fields(self) -> dict[str, int]:
         return {f"total_{name}": value for name, value in structs.asdict(self.totals).items()}
 
+    async def tell_of_end(self, ending: Ending) -> None:
+        await self.hooks.session_end(
+            msgspec.convert(session_end(self.session, ending.status), events.SessionEnd)
+        )
+
     @property
     def parked(self) -> bool:
         """Its tasks are to be left as they are, for a later supervisor."""
@@ -95,7 +103,7 @@ class Agent:
         return self.session.event_id if self.run is None else self.run.parent_event
 
     async def conversation(self) -> Sequence[Message]:
-        history = self.run and self.run.history
+        history = None if self.run is None else self.run.history
         if history is None or history.record is None:
             return []
         history.flush()

@@ -125,11 +125,9 @@ class Conversation:
 
     def unanswered(self) -> list[tuple[int, Block]]:
         """The calls of the last turn that have no result yet, each with its place in the turn."""
-        answered = 0
-        for line in reversed(self.lines):
+        for answered, line in enumerate(reversed(self.lines)):
             if line.role != "tool":
                 return list(enumerate(line.calls))[answered:]
-            answered += 1
         return []
 
     def _grow(self, tokens: int) -> None:

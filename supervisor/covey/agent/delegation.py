@@ -137,7 +137,7 @@ class Delegations:
 
     def _report(self, child: Child) -> str:
         ending, started = child.ended.result(), child.delegation
-        outcome, detail = outcome_of(ending), ending.error and ending.error.message
+        outcome, detail = outcome_of(ending), None if ending.error is None else ending.error.message
         self._session.children.report(child, outcome, detail)
         facts = {
             "delegation_id": started.delegation_id,

@@ -243,7 +243,7 @@ class TaskRun:
     async def _judge(self) -> None:
         self.phase = "judge"
         wish = await self.agent.hooks.task_end(self.task.id, self.progress.tally.status)
-        self.progress.reopen = wish and (wish.hook, wish.reason)
+        self.progress.reopen = None if wish is None else (wish.hook, wish.reason)
         self.advance(Judged(wish is not None))
 
     async def _reopen_by_hook(self) -> None:

@@ -37,8 +37,9 @@ async def stage(session: Session) -> None:
     if manifest.context.retain is not None and not session.resumed:
         store = record.store_of(session.host.home, manifest)
         await asyncio.to_thread(record.prune, store, context_id, manifest.context.retain, time.time())
-    await launch.queue_task(session, context_id)
     session.facts |= _facts(agent) | {"context_id": context_id, "resumed_from": resumed_from}
+    await launch.queue_task(session, context_id)
+    session.on_end.append(agent.tell_of_end)
 
 
 async def run(session: Session) -> Ending:

@@ -31,8 +31,12 @@ class Delegation(Struct, frozen=True):
     child_records_dir: str
 
 
-_Known = tuple[Delegation, str, str | None]
-"""A child in the journal, with the name and version by which it was asked for."""
+class _Known(Struct, array_like=True):
+    """A child in the journal, with the name and version by which it was asked for."""
+
+    delegation: Delegation
+    name: str
+    version: str | None
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Children:
         except CoveyError as error:
             self._trace_end(name, version or "", None, 0, "refused", error.message)
             raise
-        session.log.put(f"child/{key}", (child.delegation, name, version))
+        session.log.put(f"child/{key}", _Known(child.delegation, name, version))
         fields = {field: getattr(child.delegation, field) for field in Delegation.__struct_fields__}
         session.trace.event("delegation_start", session.event_id, fields)
         return child
@@ -88,11 +92,11 @@ class Children:
         session, host = self._session, self._session.host
         known = session.log.recall(f"child/{key}", _Known)
         assert known is not None
-        delegation, name, version = known
+        delegation = known.delegation
         row = host.journal.find(delegation.child_session_id)
         if row.status is None:
             child = self.live.get(row.id) or self._adopt(
-                host.revive(row, self.capsule(name, version), session.environ, session)
+                host.revive(row, self.capsule(known.name, known.version), session.environ, session)
             )
             return Child(delegation, child.log.row, child.ended, child)
         ended: asyncio.Future[Ending] = session.loop.create_future()
