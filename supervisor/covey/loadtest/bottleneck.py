@@ -38,6 +38,8 @@ def _exhausted(signs: Signs) -> Limit | None:
         return Limit("failures", f"{signs.failed_share:.0%} of the runs failed; see their causes")
     if signs.memory_free_share < _SCARCE_MEMORY:
         return Limit("memory", f"only {signs.memory_free_share:.0%} of the host's memory was left")
+    if "memory" in signs.caps:
+        return Limit("memory", "runs were held back until more memory was free")
     if signs.supervisor_share > _FULL:
         return Limit("supervisor", f"the supervisor kept {signs.supervisor_share:.0%} of its one core busy")
     if signs.host_share > _FULL and signs.cpu_share > signs.host_share / 2:

@@ -178,7 +178,8 @@ class Driver:
             seen.peak_workers = max(seen.peak_workers, len(pool.workers))
             lanes = {worker.lane for worker in pool.workers.values()}
             reached = {
-                "sessions.slots": host.admission.queued,
+                "sessions.slots": host.admission.short_of == "slots",
+                "memory": host.admission.short_of == "memory",
                 "workers.max_workers": pool.crowded,
                 "workers.replicas": any(len(lane.workers) >= pool.settings.replicas for lane in lanes),
             }

@@ -35,6 +35,17 @@ def judge(
     results.passed = sound and all(check.passed for check in results.checks)
 
 
+def reasons(results: Results) -> Iterator[str]:
+    """Why a test that was judged did not pass."""
+    if results.interrupted:
+        yield "the test was interrupted"
+    if not results.runs_completed:
+        yield "no run completed" + "".join(f": {failure.example}" for failure in results.failures[:1])
+    for check in results.checks:
+        if not check.passed and check.value is not None:
+            yield f"{check.name} is {check.value:g}, and the limit is {check.limit:g}"
+
+
 def _regressions(new: Summary, old: Summary, tolerance: float, suffix: str) -> Iterator[Check]:
     found, known = figures(new), figures(old)
     for name in _COMPARED:

@@ -1,0 +1,156 @@
+"""Setting up a load test: its own folder, supervisor and stub model, and what each run submits."""
+
+import asyncio
+import concurrent.futures
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from covey.capsule.load import load_capsule
+from covey.capsule.model import Capsule
+from covey.embedded import Embedded
+from covey.errors import CoveyError
+from covey.home import Home
+from covey.loadtest import shapes
+from covey.loadtest.analysis import analyse
+from covey.loadtest.driver import Driver, Load, Work
+from covey.loadtest.observed import Graph, Observed
+from covey.loadtest.results import Results
+from covey.plan.check import check_plan, read_graph
+from covey.session.model import Request
+from covey.session.stages import kind_of
+from covey.settings import load_settings
+from covey.stub.script import Script
+from covey.submission import MANIFEST, PlanSource, make_request, sendable
+
+_PROGRESS_SECS = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What is tested."""
+
+    capsule: Path | None = None
+    plan: PlanSource | None = None
+    sleeper: bool = False
+    """The plan was generated, and runs under a manifest that allows only `sleep`."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """For `make_request`."""
+    workdir: Path | None = None
+    stub: Script | None = field(default_factory=Script)
+    """None sends model calls to the manifest's provider."""
+
+
+def load_test(
+    subject: Subject,
+    load: Load,
+    watch: Callable[[Driver], bool] = lambda _: False,
+    warn: Callable[[str], None] = lambda _: None,
+    keep: Path | None = None,
+) -> tuple[Results, list[Observed]]:
+    """`watch` is called a few times a second, and ends the test early by returning True.
+
+    The test's home and work folders go in `keep` if it is given, and are otherwise removed.
+    """
+    user = Home.find()
+    settings = load_settings(user)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(_scratch(keep))
+        request = _request(subject, scratch)
+        capsule = load_capsule(Path(request.manifest), user)
+        name, graph = _checked(request, capsule, warn)
+        stub = (
+            stack.enter_context(_stub(subject.stub)) if subject.stub and _may_call_a_model(capsule) else None
+        )
+        apart = () if stub is None else (stub.pid,)
+        work = Work(
+            request=request,
+            environ=sendable(os.environ),
+            scratch=scratch,
+            template=subject.workdir,
+            keep=keep is not None,
+            apart=apart,
+        )
+        with closing(Embedded(replace(user, root=scratch / "home"), settings)) as embedded:
+            if subject.stub is not None:
+                _redirect(embedded, stub)
+            driver = Driver(embedded.host, work, load)
+            interrupted = _drive(embedded, driver, watch)
+            children = embedded.run(lambda _: driver.children())
+        levels = driver.finish(children)
+    if not levels:
+        raise CoveyError("E-RUN-040", "the load test was interrupted before it had measured anything")
+    model = ("stub" if subject.stub else "provider") if _may_call_a_model(capsule) else None
+    cores = len(os.sched_getaffinity(0))
+    return analyse(
+        levels, graph, cores, name=name, model=model, seed=load.seed, interrupted=interrupted
+    ), levels
+
+
+@contextmanager
+def _scratch(keep: Path | None) -> Iterator[Path]:
+    if keep is None:
+        with tempfile.TemporaryDirectory(prefix="covey-loadtest-", ignore_cleanup_errors=True) as name:
+            yield Path(name).resolve()
+        return
+    keep.mkdir(0o700, parents=True, exist_ok=True)
+    if any(keep.iterdir()):
+        raise CoveyError("E-IO-004", f"--keep {keep} is not empty", "name a new folder")
+    yield keep.resolve()
+
+
+def _request(subject: Subject, scratch: Path) -> Request:
+    capsule = subject.capsule
+    if subject.sleeper:
+        (capsule := scratch / "capsule").mkdir()
+        (capsule / MANIFEST).write_bytes(msgspec.json.encode(shapes.SLEEPER))
+    lifetime = {"after_task": "exit"} if subject.plan is None else {}
+    return make_request(capsule, plan=subject.plan, **lifetime, **subject.options)
+
+
+def _checked(request: Request, capsule: Capsule, warn: Callable[[str], None]) -> tuple[str, Graph | None]:
+    """The name of what is tested, and its graph. What no run could start is refused here."""
+    kind_of(request, capsule)
+    name, needs, warnings = capsule.manifest.name, None, list(capsule.warnings)
+    if request.plan is not None:
+        graph, warnings = read_graph(request.plan)
+        warnings += check_plan(graph, request.plan.name, capsule.path)
+        name, needs = graph.plan.id, {node.step.id: node.depends_on for node in graph.nodes}
+    for warning in warnings:
+        warn(warning)
+    return name, needs
+
+
+def _may_call_a_model(capsule: Capsule) -> bool:
+    return capsule.manifest.inference is not None or bool(capsule.manifest.capabilities.spawn.allow)
+
+
+def _stub(script: Script) -> Any:
+    from covey.stub.running import StubProcess
+
+    return StubProcess(script)
+
+
+def _redirect(embedded: Embedded, stub: Any) -> None:
+    if stub is not None:
+        from covey.models.redirect import Redirect
+
+        embedded.host.service(Redirect).endpoint = stub.url
+
+
+def _drive(embedded: Embedded, driver: Driver, watch: Callable[[Driver], bool]) -> bool:
+    """Says whether the test was interrupted."""
+    loop, interrupted = embedded.host.loop, False
+    running = asyncio.run_coroutine_threadsafe(driver.run(), loop)
+    while not concurrent.futures.wait([running], _PROGRESS_SECS).done:
+        if watch(driver):
+            interrupted = True
+            loop.call_soon_threadsafe(driver.interrupt)
+    running.result()
+    return interrupted
