@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from covey.api import Covey
+    from covey.async_api import AsyncCovey
     from covey.errors import CoveyError
     from covey.plan.report import Report, StepResult
     from covey.session.model import Outcome
     from covey.settings import Settings
 
-__all__ = ["Covey", "CoveyError", "Outcome", "Report", "Settings", "StepResult"]
+__all__ = ["AsyncCovey", "Covey", "CoveyError", "Outcome", "Report", "Settings", "StepResult"]
 
 # Imported on first use, since every run of the command passes through this file.
 _MODULES = {
+    "AsyncCovey": "async_api",
     "Covey": "api",
     "CoveyError": "errors",
     "Outcome": "session.model",

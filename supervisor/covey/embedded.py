@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from covey.errors import CoveyError
 from covey.home import Home
 from covey.pool.launch import Launch, launch
 
@@ -30,6 +32,14 @@ class Embedded:
         from pykka.messages import ProxyCall
 
         answer: T = self.host.actor_ref.ask(ProxyCall(("control", verb), (), arguments), block=True)
+        return answer
+
+    async def acall(self, verb: str, kind: type[T], **arguments: Any) -> T:
+        """As `call`, from another loop."""
+        import asyncio
+
+        work = getattr(self.host.control, verb)(**arguments)
+        answer: T = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.host.loop))
         return answer
 
     def run(self, work: Callable[[Supervisor], Awaitable[T]]) -> T:
@@ -63,6 +73,8 @@ class Embedded:
             except Exception as error:
                 started.set_exception(error)
                 return
+            with suppress(OSError, CoveyError):  # its own process needs no socket to reach it
+                await host.listen(f"{host.owners.me:x}")
             started.set_result(host)
             await self._closing.wait()
             await host.close()

@@ -17,6 +17,7 @@ class WorkerSettings(Struct, frozen=True):
     max_workers: Positive = 4096
     idle_secs: Seconds = 30
     start_timeout_secs: Seconds = 60
+    hung_secs: Seconds = 20
 
 
 class SessionSettings(Struct, frozen=True):
@@ -25,6 +26,25 @@ class SessionSettings(Struct, frozen=True):
     max_depth: Annotated[int, Meta(ge=0)] = 3
     max_descendants: Positive = 100_000
     stop_grace_secs: Annotated[float, Meta(ge=0, le=1e9)] = 2
+    reserve_memory_mb: Annotated[int, Meta(ge=0)] = 256
+    session_memory_mb: Annotated[int, Meta(ge=0)] = 12
+
+
+class DaemonSettings(Struct, frozen=True):
+    park_grace_secs: Annotated[float, Meta(ge=0, le=1e9)] = 5
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+
+class HttpSettings(Struct, frozen=True):
+    enabled: bool = True
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+
+
+class RetentionSettings(Struct, frozen=True):
+    max_age_days: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    max_sessions: Annotated[int, Meta(gt=0, le=1 << 62)] | None = None
+    sweep_secs: Seconds = 600
 
 
 class HostPath(Struct, frozen=True):
@@ -47,6 +67,9 @@ class Settings(Struct, frozen=True):
     restart: RestartPolicy = RestartPolicy()
     sandbox: SandboxSettings = SandboxSettings()
     spend: SpendSettings = SpendSettings()
+    daemon: DaemonSettings = DaemonSettings()
+    http: HttpSettings = HttpSettings()
+    retention: RetentionSettings = RetentionSettings()
 
 
 def load_settings(home: Home, path: Path | None = None) -> Settings:

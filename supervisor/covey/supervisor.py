@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,14 @@ from msgspec import msgpack
 from covey.actors import LoopActor
 from covey.capsule.model import Capsule
 from covey.control import Control
+from covey.daemon.drain import Drain
+from covey.daemon.history import recorded_ending
+from covey.daemon.hung import HungWatch
+from covey.daemon.memory import Memory
+from covey.daemon.peers import Peers
+from covey.daemon.recovery import Recovery, changed_error
+from covey.daemon.server import Server
+from covey.daemon.tally import Tally
 from covey.errors import CoveyError
 from covey.home import Home
 from covey.ids import new_id, now_ms
@@ -21,9 +30,10 @@ from covey.pool.pool import Pool
 from covey.records.journal import Journal, Row
 from covey.records.owners import Owners
 from covey.records.recorder import Recorder
-from covey.records.seal import Sealer
+from covey.records.retention import Retention
+from covey.records.seal import Sealer, seal_path
 from covey.records.trace import Trace
-from covey.session.admission import Admission
+from covey.session.admission import Admission, Headroom
 from covey.session.model import Ending, Request
 from covey.session.paths import records_root
 from covey.session.session import Session
@@ -49,13 +59,35 @@ class Supervisor(LoopActor):
         self.owners = Owners(home)
         self.recorder = Recorder(self.journal, lambda: self.pool.flush_soon())  # noqa: PLW0108
         self.pool: Pool = Pool(launch, settings.workers, settings.restart, self.recorder.commit)
-        self.admission = Admission(min(settings.sessions.slots, self.pool.file_limit // _FILES_PER_SESSION))
+        limits = settings.sessions
+        headroom = Headroom(
+            Memory().free_bytes, limits.reserve_memory_mb << 20, limits.session_memory_mb << 20
+        )
+        self.admission = Admission(min(limits.slots, self.pool.file_limit // _FILES_PER_SESSION), headroom)
         self.sessions: dict[str, Session] = {}
+        self.tally = Tally()
+        self.pool.on_exit.append(self.tally.worker_exited)
+        self.peers = Peers(self)
+        self.recovery = Recovery(self)
+        self.retention = Retention(self)
+        self.drain = Drain(self)
         self.control = Control(self)
+        self.changes_accepted: set[str] = set()
+        """The live roots whose children may be resumed though their capsules have changed."""
+        self.facts: dict[str, Any] = {}
+        """Fields of `Status` that only a daemon has."""
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         """Awaited last first, after the sessions have ended and while the pool still runs."""
         self._services: dict[Any, Any] = {}
         self._sealer: Sealer | None = None
+        self._server: Server | None = None
+        self._hung = HungWatch(self)
+        self._ticker = self.loop.call_later(self._hung.tick_secs, self._tick)
+
+    async def listen(self, name: str) -> None:
+        """Open the control socket, through which the other processes of this home reach its sessions."""
+        self._server = Server(self, name)
+        await self._server.listen()
 
     def service(self, make: Callable[[Supervisor], T]) -> T:
         """This host's one instance of `make`, made on first use."""
@@ -73,10 +105,7 @@ class Supervisor(LoopActor):
         key: str | None = None,
     ) -> Session:
         """Queue a new session. It is in the journal after the next commit."""
-        limits = self.settings.sessions
-        if len(self.sessions) >= self.admission.slots + limits.max_queued:
-            hint = "wait for some to end, or raise sessions.max_queued"
-            raise CoveyError("E-RUN-056", f"{limits.max_queued} sessions are queued already", hint)
+        self.check_room(1)
         session_id = new_id("ses")
         workdirs = Path(request.workdir or capsule.folder / "workdir")
         records = records_root(self.home, workdirs) if parent is None else parent.paths.records.parent
@@ -97,16 +126,31 @@ class Supervisor(LoopActor):
         )
         return self._start(row, request, capsule, environ, parent)
 
+    def check_room(self, count: int) -> None:
+        most = self.settings.sessions.max_queued
+        if count < 1:
+            raise CoveyError("E-RUN-056", f"the count must be at least 1, not {count}")
+        if len(self.sessions) + count > self.admission.slots + most:
+            hint = "wait for some to end, or raise sessions.max_queued"
+            raise CoveyError("E-RUN-056", f"at most {most} sessions may be queued", hint)
+
     def revive(
         self, row: Row, capsule: Capsule, environ: Mapping[str, str], parent: Session | None = None
     ) -> Session:
         """Carry on with a session from the journal."""
+        if (
+            parent is not None
+            and row.digest != capsule.digest
+            and parent.root.id not in self.changes_accepted
+        ):
+            raise changed_error(row, capsule.path)
         row.owner = self.owners.me
+        seal_path(Path(row.records_dir, "trace.jsonl")).unlink(missing_ok=True)
         return self._start(row, msgpack.decode(row.request, type=Request), capsule, environ, parent)
 
     def ending(self, row: Row) -> Ending:
         """Of a session that has ended."""
-        return msgpack.decode(self.journal.ending(row) or b"", type=Ending)
+        return recorded_ending(self.journal, row)
 
     def seal(self, trace: Trace, session_id: str) -> None:
         self._sealer = self._sealer or Sealer(self.home)
@@ -114,16 +158,27 @@ class Supervisor(LoopActor):
 
     def forget(self, session: Session) -> None:
         del self.sessions[session.id]
+        self.changes_accepted.discard(session.id)
+        if session.resumed and session.log.row.status is not None:
+            try:
+                self.recovery.close_out_children(session.log.row)
+            except (CoveyError, OSError) as error:
+                logger.warning("cannot end the children of %s: %s", session.id, error)
 
     def fail(self, error: BaseException) -> None:
         logger.error("a worker that serves the whole host met a fault in Covey", exc_info=error)
 
     async def close(self) -> None:
         """Cancel what still runs, and end every process."""
+        self.drain.closing = True
         while self.sessions:
             for session in self.sessions.values():
                 session.cancel()
             await asyncio.wait([session.ended for session in self.sessions.values()])
+        self._ticker.cancel()
+        if self._server is not None:
+            await self._server.close()
+        await self.retention.close()
         for close in reversed(self.on_close):
             await close()
         await self.pool.close()
@@ -136,4 +191,15 @@ class Supervisor(LoopActor):
         self, row: Row, request: Request, capsule: Capsule, environ: Mapping[str, str], parent: Session | None
     ) -> Session:
         session = self.sessions[row.id] = Session(self, row, request, capsule, environ, parent)
+        self.tally.session_began(session)
+        session.ended.add_done_callback(lambda ended: self.tally.session_ended(session, ended.result()))
+        if parent is None and capsule.manifest.trace.retain is not None:
+            self.retention.prune_beside(row, capsule.manifest.trace.retain)
         return session.started()
+
+    def _tick(self) -> None:
+        self._ticker = self.loop.call_later(self._hung.tick_secs, self._tick)
+        self._hung.tick()
+        if self._server is not None:
+            with suppress(OSError):  # the disk is full: try again at the next tick
+                self._server.write_card()

@@ -1,58 +1,112 @@
-"""Which sessions may run. A slot is held only by work that runs, and roots take turns at the free ones."""
+"""Which sessions may run. A slot is held only by work that runs, and submissions take turns at the free ones."""
 
 import asyncio
+import math
+import time
 from collections import deque
+from collections.abc import Callable
+
+_RETRY_SECS = 0.1
+_FRESH_SECS = 0.05
+_GROWTH_SECS = 2.0
+
+
+class Headroom:
+    """Whether memory allows one more session. Those just admitted have yet to take theirs, so they are charged ahead."""
+
+    def __init__(self, free_bytes: Callable[[], int], reserve_bytes: int, session_bytes: int) -> None:
+        self.free_bytes = free_bytes
+        self._reserve, self._each = reserve_bytes, session_bytes
+        self._young: deque[float] = deque()
+        self._free, self._read_at = 0, -math.inf
+
+    def allows(self, now: float, running: int) -> bool:
+        if now - self._read_at > _FRESH_SECS:
+            self._free, self._read_at = self.free_bytes(), now
+        while self._young and (len(self._young) > running or now - self._young[0] > _GROWTH_SECS):
+            self._young.popleft()
+        return self._free - self._each * (len(self._young) + 1) >= self._reserve
+
+    def admitted(self, now: float) -> None:
+        self._young.append(now)
 
 
 class Admission:
-    def __init__(self, slots: int) -> None:
-        self.slots = slots
+    def __init__(self, slots: int, headroom: Headroom) -> None:
+        self.slots, self.headroom = slots, headroom
         self.held = 0
-        self.queued = 0
-        self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # by root; the first is served next
+        self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # the first is served next
+        self._retry: asyncio.TimerHandle | None = None
 
-    async def take(self, root: str, urgent: bool) -> None:
-        """Wait for a slot. An `urgent` caller, one that has begun, goes first within its own tree."""
-        if self.held < self.slots and not self._lines:
-            self.held += 1
+    @property
+    def short_of(self) -> str | None:
+        """What the sessions in line are waiting for."""
+        if not self._lines:
+            return None
+        return "slots" if self.held >= self.slots else "memory"
+
+    async def take(self, line: str, urgent: bool) -> None:
+        """Wait for a slot. An `urgent` caller, one that has begun, goes first within its own line."""
+        if not self._lines and self._has_room():
+            self._admit()
             return
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        line = self._lines.setdefault(root, deque())
-        (line.appendleft if urgent else line.append)(turn)
-        self.queued += 1
+        waiting = self._lines.setdefault(line, deque())
+        (waiting.appendleft if urgent else waiting.append)(turn)
+        self._retry_later()
         try:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
                 self.give_back()
             raise
-        finally:
-            self.queued -= 1
 
     def give_back(self) -> None:
         self.held -= 1
-        while self._lines and self.held < self.slots:
-            root = next(iter(self._lines))
-            line = self._lines.pop(root)
-            turn = line.popleft()
-            if line:
-                self._lines[root] = line
+        self._serve()
+
+    def _has_room(self) -> bool:
+        # One session runs however little memory there is, or none might ever end and free some.
+        return self.held < self.slots and (self.headroom.allows(time.monotonic(), self.held) or not self.held)
+
+    def _admit(self) -> None:
+        self.held += 1
+        self.headroom.admitted(time.monotonic())
+
+    def _serve(self) -> None:
+        while self._lines and self._has_room():
+            line = next(iter(self._lines))
+            waiting = self._lines.pop(line)
+            turn = waiting.popleft()
+            if waiting:
+                self._lines[line] = waiting
             if not turn.cancelled():
-                self.held += 1
+                self._admit()
                 turn.set_result(None)
+        self._retry_later()
+
+    def _retry_later(self) -> None:
+        def retry() -> None:
+            self._retry = None
+            self._serve()
+
+        if self._retry is None and self.short_of == "memory":
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECS, retry)
 
 
 class Slot:
     """One session's hold on the host."""
 
-    def __init__(self, admission: Admission, root: str) -> None:
+    def __init__(self, admission: Admission, line: str) -> None:
         self.held = False
-        self._admission, self._root = admission, root
+        self.line = line
+        """Shared by the sessions of one tree, or by the roots of one submission."""
+        self._admission = admission
         self._had = False
 
     async def take(self) -> None:
         if not self.held:
-            await self._admission.take(self._root, urgent=self._had)
+            await self._admission.take(self.line, urgent=self._had)
             if self.held:
                 self._admission.give_back()  # another of the session's tasks got one meanwhile
             self.held = self._had = True

@@ -1,0 +1,102 @@
+"""Printing a session's trace as a log, and following it as it grows."""
+
+import os
+import select
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from covey.cli.output import note, one_line, say, say_json, say_json_list
+from covey.home import Home
+from covey.records.journal import Journal
+from covey.records.owners import Owners
+from covey.records.read import _event as parse_event
+from covey.records.trace import Event
+
+_POLL_SECS = 0.05
+_LINES_PER_WRITE = 1000
+_UNSHOWN = ("event_type", "event_id", "parent_id", "session_id", "timestamp", "prev_hash")
+
+
+def print_events(session: str, follow: bool, tail: int | None, as_json: bool) -> None:
+    home, stdout = Home.find(), os.fstat(sys.stdout.fileno())
+    with closing(Owners(home)) as owners, closing(Journal(home.journal)) as journal:
+        row = journal.find(session)
+        trace = _Growing(Path(row.records_dir, "trace.jsonl"))
+        events = trace.new_events() if tail is None else iter(deque(trace.new_events(), tail))
+        if as_json and not follow:
+            say_json_list(events)
+            return
+        _print(events, as_json)
+        orphaned = False
+        while follow:
+            row = journal.find(row.id)  # before the read, so that the last lines are not missed
+            _print(trace.new_events(), as_json)
+            if row.status is not None or _reader_left(stdout):
+                return
+            was_orphaned, orphaned = orphaned, not owners.alive(row.owner)
+            if orphaned and not was_orphaned:
+                note("no supervisor runs this session; waiting for `covey serve` or `covey resume`")
+            time.sleep(_POLL_SECS)
+
+
+class _Growing:
+    """A trace that may not exist yet, and whose tail a resuming supervisor may cut and write anew."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset, self._last_line, self._last_id = 0, b"", ""
+        self._lines = 0
+
+    def new_events(self) -> Iterator[Event]:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._offset - len(self._last_line))
+            mended = file.read(len(self._last_line)) != self._last_line
+            self._offset = file.seek(0 if mended else self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset, self._last_line = self._offset + len(line), line
+                self._lines += 1
+                event = parse_event(line, self._path, self._lines)
+                if not mended or event["event_id"] > self._last_id:  # ids rise with time
+                    self._last_id = event["event_id"]
+                    yield event
+
+
+def _reader_left(stdout_at_start: os.stat_result) -> bool:
+    """Whether stdout is a pipe that has been closed, as by `head`. After a failed write, `say` replaces it."""
+    poll = select.poll()
+    poll.register(sys.stdout, 0)
+    return bool(poll.poll(0)) or not os.path.samestat(os.fstat(sys.stdout.fileno()), stdout_at_start)
+
+
+def _print(events: Iterable[Event], as_json: bool) -> None:
+    if as_json:
+        for event in events:
+            say_json(event)
+        return
+    while lines := [_line(event) for event in islice(events, _LINES_PER_WRITE)]:
+        say("\n".join(lines))
+
+
+def _line(event: Event) -> str:
+    clock = datetime.fromtimestamp(event["timestamp"] / 1000).time().isoformat("milliseconds")
+    fields = (
+        f"{name}={one_line(_text(value), 200)}"
+        for name, value in event.items()
+        if name not in _UNSHOWN and value not in (None, "", [], {}) and not isinstance(value, dict)
+    )
+    return " ".join([clock, f"{event['event_type']:<16}", *fields]).rstrip()
+
+
+def _text(value: object) -> str:
+    plain = isinstance(value, str) and value.isprintable() and " " not in value
+    return str(value) if plain else msgspec.json.encode(value).decode()

@@ -1,0 +1,245 @@
+"""The commands that act on sessions. With no daemon, they reach the runs of other terminals and the journal."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from covey.api import Covey
+from covey.cli import options
+from covey.cli.figures import SECONDS, duration
+from covey.cli.output import complain, exit_code, note, say, say_json, say_table
+from covey.daemon.views import AT_REST, SessionInfo
+from covey.errors import CoveyError
+from covey.session.model import Outcome
+
+SESSION_HEADINGS = ("SESSION", "CAPSULE", "KIND", "STATUS", "UPTIME", "PROGRESS", "URL")
+
+_EVERY_SESSION = 1 << 31
+
+_sessions_argument = click.argument("names", metavar="[SESSION]...", nargs=-1)
+
+
+@click.command()
+@options.folder_argument
+@options.manifest_option
+@click.option("--task", metavar="TEXT|FILE", help="The task of an agent or script capsule.")
+@click.option("--plan", type=options.PATH, help="A plan to run under the manifest's grants.")
+@click.option("--count", type=click.IntRange(1, _EVERY_SESSION), help="Queue this many sessions.")
+@click.option("--context", "context_id", metavar="ID", help="The conversation that the task belongs to.")
+@options.launch_options
+@options.json_option
+def submit(
+    folder: Path | None,
+    manifest: Path | None,
+    task: str | None,
+    count: int | None,
+    as_json: bool,
+    **launch: Any,
+) -> None:
+    """Queue a task or a plan with the daemon, and print the session's id once it is on disk.
+
+    \b
+    Examples:
+      covey submit reviewer --task "Review the last commit" --workdir .
+      covey wait $(covey submit --plan plan.yaml --count 100)
+    """
+    if task is not None and launch["plan"] is not None:
+        raise click.UsageError("--task and --plan cannot be used together")
+    covey = Covey(daemon=True)
+    queued = covey.submit_many(count or 1, manifest or folder, task=options.task_text(task), **launch)
+    ids = [session.session_id for session in queued]
+    if not as_json:
+        say("\n".join(ids))
+    elif count is None:
+        say_json({"session_id": ids[0], "workdir": queued[0].workdir, "records_dir": queued[0].records_dir})
+    else:
+        say_json({"session_ids": ids})
+
+
+@click.command()
+@click.option("-a", "--all", "with_ended", is_flag=True, help="Also list the sessions that ended last.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, _EVERY_SESSION),
+    default=10_000,
+    show_default=True,
+    help="List at most this many that have not ended, and as many that have.",
+)
+@options.json_option
+def ps(with_ended: bool, limit: int, as_json: bool) -> None:
+    """List the sessions of this COVEY_HOME that have not ended.
+
+    Wherever a SESSION is asked for, give its id, a unique suffix of that, or @N for the Nth newest.
+    """
+    with Covey() as covey:
+        found = covey.sessions(ended=limit if with_ended else 0, most=limit)
+    if as_json:
+        say_json({"capsules": found, "formations": []})
+    elif found:
+        say_table(SESSION_HEADINGS, map(session_cells, found))
+    else:
+        say("no running capsules")
+    if len(found) >= limit:
+        note(f"there may be more than these {len(found):,}; raise --limit")
+    for problem in [] if as_json else dict.fromkeys(info.error for info in found if info.error is not None):
+        complain(problem.error())
+
+
+@click.command()
+@_sessions_argument
+@click.option("--all", "everything", is_flag=True, help="Every root session that has not ended.")
+@click.option("--timeout", type=SECONDS, help="Give up after this long; the sessions go on.")
+@options.json_option
+def wait(names: tuple[str, ...], everything: bool, timeout: float | None, as_json: bool) -> None:
+    """Wait for sessions to end; by default the newest. Exits 0 if all ended ok.
+
+    It outlasts a restart of the daemon. With --json, one SESSION gives an object and any other number a list.
+    """
+    until = None if timeout is None else time.monotonic() + timeout
+    outcomes = []
+    with Covey() as covey:
+        for session in _resolve(covey, names or (() if everything else ("@1",)), everything):
+            outcomes.append(covey.wait(session, None if until is None else max(0, until - time.monotonic())))
+            if not as_json:
+                _say_outcome(outcomes[-1], alone=len(names) <= 1 and not everything)
+    if as_json:
+        say_json(outcomes[0] if len(names) <= 1 and not everything else outcomes)
+    if late := sum(outcome.state not in AT_REST for outcome in outcomes):
+        note(f"timed out after {timeout:g} s, with {late:,} not ended")
+    codes = {exit_code(outcome.status) for outcome in outcomes}
+    sys.exit(min(codes - {0}, default=0))
+
+
+@click.command()
+@click.argument("session", default="@1")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the session ends.")
+@click.option(
+    "-n", "--tail", type=click.IntRange(0, _EVERY_SESSION), help="Start with only the last so many."
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print a JSON list of events; with -f, an event to a line."
+)
+def logs(session: str, follow: bool, tail: int | None, as_json: bool) -> None:
+    """Print the events of a session; by default the newest."""
+    from covey.cli.logs import print_events
+
+    print_events(session, follow, tail, as_json)
+
+
+@click.command()
+@click.argument("session")
+@options.json_option
+def cancel(session: str, as_json: bool) -> None:
+    """Have a session and its descendants wind down. `covey stop` also waits, and kills what lingers."""
+    with Covey() as covey:
+        outcome = covey.cancel(session)
+        outcome = covey.wait(outcome.session_id, 1)
+    if as_json:
+        say_json(outcome)
+    else:
+        say(f"session: {outcome.session_id}\nstatus:  {outcome.status or 'canceling'}")
+
+
+@click.command()
+@_sessions_argument
+@click.option("--all", "everything", is_flag=True, help="Every session that has not ended.")
+@click.option("--timeout", type=SECONDS, default=10, show_default=True, help="Kill it after this long.")
+@options.json_option
+def stop(names: tuple[str, ...], everything: bool, timeout: float, as_json: bool) -> None:
+    """Cancel sessions, all at once, kill those that outlast the timeout, and wait until they have ended."""
+    if not names and not everything:
+        raise click.UsageError("name a SESSION, or give --all")
+    with Covey() as covey:
+        stopped = covey.stop_many(_resolve(covey, names, everything), timeout)
+    if as_json:
+        say_json(stopped[0] if len(names) == 1 and not everything else stopped)
+        return
+    for each in stopped:
+        session, signal = each.session, "SIGKILL" if each.forced else "SIGTERM"
+        say(f"stopped: {session.session_id}\ncapsule: {session.name}@{session.version}\nsignal:  {signal}")
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every session that was cut short or is held.")
+@click.option(
+    "--accept-changes", is_flag=True, help="Go on although the manifest or an artifact has changed."
+)
+@options.json_option
+def resume(session: str | None, everything: bool, accept_changes: bool, as_json: bool) -> None:
+    """Carry on a session that was cut short, or rerun the failed and unrun steps of a plan; by default the newest.
+
+    Keys come from this shell. With --all and a daemon, it prints the ids and does not wait.
+    """
+    if session is not None and everything:
+        raise click.UsageError("SESSION and --all cannot be used together")
+    with Covey() as covey:
+        if everything:
+            sys.exit(_resume_all(covey, accept_changes, as_json))
+        from covey.cli import plan, progress, run
+
+        outcome = covey.wait(session or "@1", 0)
+        if outcome.status != "ok":
+            resumed = covey.resume(outcome.session_id, accept_changes=accept_changes)
+            outcome = progress.follow(covey, resumed.session_id)
+        else:
+            note(f"{outcome.session_id} had ended ok, so nothing was run")
+    if outcome.kind == "plan":
+        plan.conclude(outcome, as_json)
+    say_json(outcome) if as_json else say(f"session: {outcome.session_id}")
+    run.conclude(outcome, as_json)
+
+
+def session_cells(info: SessionInfo) -> tuple[object, ...]:
+    progress = info.progress
+    done = f"{progress.settled:,}/{progress.total:,}" if progress and progress.total else None
+    return (
+        info.session_id,
+        f"{'└ ' if info.parent_id else ''}{info.name}@{info.version}",
+        info.kind,
+        info.status or info.state,
+        duration(((info.ended_ms or time.time() * 1000) - info.created_ms) / 1000),
+        done or (f"{info.tokens:,} tokens" if info.tokens else None),
+        info.url or None,
+    )
+
+
+def _roots(covey: Covey) -> list[SessionInfo]:
+    return [info for info in covey.sessions(most=_EVERY_SESSION) if info.parent_id is None]
+
+
+def _resolve(covey: Covey, names: tuple[str, ...], everything: bool) -> list[str]:
+    """Now, since `@1` may mean another session later."""
+    named = [covey.wait(name, 0).session_id if name.startswith("@") else name for name in names]
+    return list(dict.fromkeys(named + [info.session_id for info in (_roots(covey) if everything else [])]))
+
+
+def _say_outcome(outcome: Outcome, alone: bool) -> None:
+    status = outcome.status or outcome.state
+    say(f"session: {outcome.session_id}\nstatus:  {status}" if alone else f"{outcome.session_id}  {status}")
+    if outcome.error is not None:
+        complain(outcome.error.error())
+    elif outcome.state == "interrupted":
+        note("its supervisor died; `covey serve` or `covey resume` carries it on")
+    elif outcome.report is not None and outcome.report.failed_step is not None:
+        note(f"step '{outcome.report.failed_step}' failed; `covey trace steps {outcome.session_id}` says why")
+
+
+def _resume_all(covey: Covey, accept_changes: bool, as_json: bool) -> int:
+    resumed, code = [], 0
+    for info in _roots(covey):
+        if info.state in AT_REST:
+            try:
+                resumed.append(covey.resume(info.session_id, accept_changes=accept_changes).session_id)
+            except CoveyError as error:
+                note(f"{info.session_id}: {error}")
+                code = 1
+    if as_json:
+        say_json({"session_ids": resumed})
+    else:
+        say("\n".join(resumed) or "nothing was resumed")
+    statuses = [] if covey.attached else [covey.wait(session).status for session in resumed]
+    return code or int(any(status != "ok" for status in statuses))

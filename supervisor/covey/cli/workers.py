@@ -1,0 +1,79 @@
+"""`covey workers` and `covey restart`."""
+
+import click
+
+from covey.api import Covey
+from covey.cli.figures import duration, size
+from covey.cli.options import json_option
+from covey.cli.output import say, say_json, say_table
+from covey.daemon.views import WorkerInfo
+
+WORKER_HEADINGS = (
+    "WORKER",
+    "PID",
+    "KIND",
+    "NAME",
+    "SESSION",
+    "STATE",
+    "MEMORY",
+    "CPU",
+    "UPTIME",
+    "RESTARTS",
+    "LAST EXIT",
+)
+
+
+@click.command()
+@click.argument("session", required=False)
+@json_option
+def workers(session: str | None, as_json: bool) -> None:
+    """List the worker processes of this COVEY_HOME, or of one SESSION.
+
+    Memory and CPU count what a worker has started too.
+    """
+    with Covey() as covey:
+        found = covey.workers(everywhere=True)
+        if session is not None:
+            session_id = covey.wait(session, 0).session_id
+            found = [worker for worker in found if worker.session_id == session_id]
+    if as_json:
+        say_json(found)
+    elif found:
+        say_table(WORKER_HEADINGS, map(worker_cells, found))
+    else:
+        say("no workers")
+
+
+@click.command()
+@click.argument("target", metavar="WORKER|SESSION|KIND")
+@json_option
+def restart(target: str, as_json: bool) -> None:
+    """Kill a worker, all of a session's, or all of a kind. Each is replaced as soon as it has work.
+
+    A call that is running is run again if it is idempotent, and otherwise fails as `interrupted`.
+
+    \b
+    Examples:
+      covey restart w12
+      covey restart @1
+      covey restart gateway
+    """
+    with Covey() as covey:
+        killed = covey.restart(target, everywhere=True)
+    say_json({"restarted": killed}) if as_json else say(f"restarted: {' '.join(killed)}")
+
+
+def worker_cells(worker: WorkerInfo) -> tuple[object, ...]:
+    return (
+        worker.worker_id,
+        worker.pid,
+        worker.kind,
+        worker.name or None,
+        worker.session_id and worker.session_id[-8:],
+        worker.state,
+        size(worker.memory_bytes),
+        None if worker.cpu_percent is None else f"{worker.cpu_percent:.0f}%",
+        duration(worker.uptime_secs),
+        worker.restarts,
+        worker.last_exit,
+    )

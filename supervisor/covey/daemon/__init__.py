@@ -1,0 +1,1 @@
+"""Operating a supervisor from outside: its control socket, recovery, and `covey serve`."""

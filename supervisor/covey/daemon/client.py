@@ -1,0 +1,183 @@
+"""The caller's end of the control socket. `covey ps` passes through here, so it imports little."""
+
+import socket
+import time
+from contextlib import suppress
+from typing import Any, BinaryIO, TypeVar
+
+from msgspec import DecodeError, Raw, msgpack
+
+from covey.daemon import protocol
+from covey.daemon.protocol import DAEMON, LENGTH, LOST, UNREACHABLE, Answer, Question
+from covey.errors import CoveyError
+from covey.home import Home
+
+T = TypeVar("T")
+
+_CONNECT_SECS = 5
+_RETURN_SECS = 30
+"""How long a waiter gives a daemon that went away, as in an upgrade, to come back."""
+_RETRY_SECS = 0.05
+_WAITS = ("wait", "watch")
+_PATIENCE_SECS = {"status": 5, "sessions": 15, "workers": 15}
+
+
+class Client:
+    """Any thread may use it. It holds no connection between calls, so it outlasts a daemon's restart."""
+
+    def __init__(self, home: Home, name: str = DAEMON, *, patient: bool = True) -> None:
+        self.home, self.name = home, name
+        self.patient = patient
+        """Its waits go on while the daemon is away."""
+
+    def listening(self, required: bool = False) -> bool:
+        try:
+            self._connect().close()
+        except CoveyError:
+            if required:
+                raise
+            return False
+        return True
+
+    def await_exit(self, pid: int) -> None:
+        """Until the daemon that has `pid` has let go of the home."""
+        from covey.daemon import lock
+
+        give_up_at = time.monotonic() + _RETURN_SECS
+        while lock.is_held(self.home) and time.monotonic() < give_up_at:
+            with suppress(OSError):
+                if protocol.read_card(self.home, self.name).pid != pid:
+                    return  # the next one holds it already
+            time.sleep(_RETRY_SECS / 5)
+
+    def call(self, verb: str, kind: type[T], **arguments: Any) -> T:
+        """One verb of `Control`, whose answer is a `kind`."""
+        absence = _Absence(self, verb, arguments)
+        while True:
+            try:
+                return _value(self._exchange(verb, arguments), kind)
+            except CoveyError as error:
+                if (recorded := absence.answer(error, kind)) is not None:
+                    return recorded
+            time.sleep(_RETRY_SECS)
+
+    async def acall(self, verb: str, kind: type[T], **arguments: Any) -> T:
+        """As `call`, without blocking the running loop."""
+        import asyncio
+
+        absence = _Absence(self, verb, arguments)
+        while True:
+            try:
+                return _value(await self._aexchange(verb, arguments), kind)
+            except CoveyError as error:
+                if (recorded := absence.answer(error, kind)) is not None:
+                    return recorded
+            await asyncio.sleep(_RETRY_SECS)
+
+    def close(self) -> None:
+        """The daemon and its sessions go on."""
+
+    def _exchange(self, verb: str, arguments: dict[str, Any]) -> bytes:
+        with self._connect() as connection, connection.makefile("rb") as reader:
+            question = self._question(verb, arguments)
+            connection.settimeout(_PATIENCE_SECS.get(verb))
+            try:
+                _send(connection, question)
+                return _read_exactly(reader, *LENGTH.unpack(_read_exactly(reader, LENGTH.size)))
+            except TimeoutError as error:
+                hint = "see whether its process is stopped; if you kill it, the next one resumes its sessions"
+                raise CoveyError(LOST, f"the daemon of {self.home.root} does not answer", hint) from error
+            except (EOFError, ConnectionError) as error:
+                raise gone() from error
+
+    async def _aexchange(self, verb: str, arguments: dict[str, Any]) -> bytes:
+        import asyncio
+
+        reader, writer = await asyncio.open_unix_connection(sock=self._connect())
+        try:
+            writer.write(self._question(verb, arguments))
+            return await reader.readexactly(*LENGTH.unpack(await reader.readexactly(LENGTH.size)))
+        except (EOFError, ConnectionError) as error:
+            raise gone() from error
+        finally:
+            writer.close()
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(_CONNECT_SECS)
+        try:
+            with protocol.socket_address(self.home, self.name) as address:
+                connection.connect(address)
+        except OSError as error:
+            connection.close()
+            if isinstance(error, FileNotFoundError | ConnectionRefusedError | NotADirectoryError):
+                message, hint = f"no daemon is running for {self.home.root}", "start one with `covey serve`"
+                raise CoveyError(UNREACHABLE, message, hint) from error
+            raise CoveyError(UNREACHABLE, f"cannot reach the daemon of {self.home.root}: {error}") from error
+        return connection
+
+    def _question(self, verb: str, arguments: dict[str, Any]) -> bytes:
+        try:
+            secret = protocol.read_card(self.home, self.name).secret
+        except (OSError, DecodeError) as error:
+            raise CoveyError(UNREACHABLE, f"cannot read the daemon's card: {error}") from error
+        try:
+            encoded = {name: Raw(msgpack.encode(value)) for name, value in arguments.items()}
+        except (UnicodeEncodeError, OverflowError) as error:
+            raise CoveyError(protocol.REFUSED, f"bad argument: {error}") from error
+        return protocol.framed(Question(protocol.VERSION, secret, verb, encoded))
+
+
+class _Absence:
+    """What becomes of one call while no daemon answers: a wait goes on, and anything else fails."""
+
+    def __init__(self, client: Client, verb: str, arguments: dict[str, Any]) -> None:
+        self._home, self._session = client.home, arguments.get("session", "")
+        self._patient = verb in _WAITS and client.patient
+        self._cursor = arguments.get("cursor", 0)
+        timeout = arguments.get("timeout") if verb == "wait" else None
+        self._timeout_at = None if timeout is None else time.monotonic() + timeout
+        self._since: float | None = None
+
+    def answer(self, error: CoveyError, kind: type[T]) -> T | None:
+        """The answer from the journal if the session has ended, or None to try again."""
+        if not self._patient or error.code not in (UNREACHABLE, LOST):
+            raise error
+        from covey.daemon.history import look_up
+        from covey.session.model import Progress, Update
+
+        now = time.monotonic()
+        if self._since is None or error.code == LOST:
+            self._since = now
+        outcome = look_up(self._home, self._session)
+        if outcome.state == "ended" or (self._timeout_at is not None and now >= self._timeout_at):
+            answer: Any = Update(outcome, [], self._cursor, Progress()) if kind is Update else outcome
+            return answer  # type: ignore[no-any-return]
+        if now - self._since > _RETURN_SECS:
+            message = f"the daemon went away while {outcome.session_id} had not ended"
+            raise CoveyError(LOST, message, "`covey serve` or `covey resume` carries it on") from error
+        return None
+
+
+def gone() -> CoveyError:
+    return CoveyError(
+        LOST, "the daemon went away before it answered", "`covey ps --all` shows what it had recorded"
+    )
+
+
+def _send(connection: socket.socket, question: bytes) -> None:
+    with suppress(BrokenPipeError):  # a refusal does not wait for the whole question, and can still be read
+        connection.sendall(question, socket.MSG_NOSIGNAL)
+
+
+def _read_exactly(reader: BinaryIO, size: int) -> bytes:
+    if len(data := reader.read(size)) < size:
+        raise EOFError
+    return data
+
+
+def _value(data: bytes, kind: type[T]) -> T:
+    answer = msgpack.decode(data, type=Answer)
+    if answer.error is not None:
+        raise answer.error.error()
+    return msgpack.decode(answer.value, type=kind)

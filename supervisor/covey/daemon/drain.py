@@ -1,0 +1,102 @@
+"""Bringing a daemon to rest without losing work: what does not finish in time is parked between calls."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from covey.daemon.views import Drained
+from covey.errors import CoveyError
+
+if TYPE_CHECKING:
+    from covey.pool.lane import Lane
+    from covey.session.session import Session
+    from covey.supervisor import Supervisor
+
+_POLL_SECS = 0.02
+
+
+class Drain:
+    def __init__(self, host: Supervisor) -> None:
+        self._host = host
+        self.done: asyncio.Future[Drained] = host.loop.create_future()
+        self._task: asyncio.Task[None] | None = None
+        self._finish_by = self._park_by = float("inf")
+        self._parked: list[str] = []
+        self.closing = False
+        """The supervisor is ending without a drain."""
+
+    @property
+    def begun(self) -> bool:
+        return self._task is not None
+
+    def refuse_new_work(self) -> None:
+        if self.begun or self.closing:
+            raise CoveyError(
+                "E-RUN-074", "the daemon is draining", "try again once `covey serve` is up again"
+            )
+
+    def begin(self, finish_secs: float, settle_secs: float) -> None:
+        """Give sessions `finish_secs` to end, then their calls `settle_secs`. Asking again only hastens it."""
+        now = self._host.loop.time()
+        self._finish_by = min(self._finish_by, now + finish_secs)
+        self._park_by = min(self._park_by, now + finish_secs + settle_secs)
+        self._task = self._task or self._host.loop.create_task(self._run())
+
+    async def _run(self) -> None:
+        host = self._host
+        ended_before = host.tally.ended.total()
+        try:
+            await self._park([root for root in self._roots() if root.state == "queued"])
+            await self._until(lambda: not host.sessions, lambda: self._finish_by)
+            host.pool.holds = self._holds
+            await self._until(lambda: not self._calls_running(), lambda: self._park_by)
+            interrupted = self._calls_running()
+            await self._park(self._roots())
+        except Exception as error:
+            self.done.set_exception(error)
+        else:
+            self.done.set_result(
+                Drained(host.tally.ended.total() - ended_before, self._parked, interrupted, os.getpid())
+            )
+
+    async def _until(self, condition: Callable[[], bool], deadline: Callable[[], float]) -> None:
+        """The condition must hold twice in a row, so that the results which just came have been recorded."""
+        streak = 0
+        while self._host.sessions and self._host.loop.time() < deadline() and streak < 2:
+            streak = streak + 1 if condition() else 0
+            await asyncio.sleep(_POLL_SECS)
+
+    async def _park(self, roots: list[Session]) -> None:
+        # One that was cancelled is ended, not parked, or the next daemon would bring it back.
+        for root in roots:
+            if root.stopping is None:
+                root.park()
+            else:
+                root.halt()
+        if roots:
+            await asyncio.wait([root.ended for root in roots])
+        self._parked += [root.id for root in roots if root.ended.result().status == "parked"]
+
+    def _roots(self) -> list[Session]:
+        return [session for session in self._host.sessions.values() if session.parent is None]
+
+    def _holds(self, lane: Lane) -> bool:
+        """A script cannot be resumed, so it and its children run on. So do hooks, which a running call may need."""
+        session = self._host.sessions.get(lane.owner.id)
+        if session is None or session.stopping is not None or lane.spec.kind == "hook":
+            return False
+        while session is not None and session.kind != "script":
+            session = session.parent
+        return session is None
+
+    def _calls_running(self) -> int:
+        """An agent's own loop does not count: it goes on from its last turn."""
+        sessions, calls = self._host.sessions, 0
+        for worker in self._host.pool.workers.values():
+            session = sessions.get(worker.lane.owner.id)
+            if not (worker.lane.spec.kind == "capsule" and session is not None and session.kind == "agent"):
+                calls += len(worker.pending)
+        return calls

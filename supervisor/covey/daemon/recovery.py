@@ -1,0 +1,196 @@
+"""Taking over sessions from the journal. Of all supervisors that try for one, exactly one gets it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack, structs
+
+from covey.daemon import intake
+from covey.daemon.intake import Loaded
+from covey.errors import CoveyError
+from covey.home import private_folder
+from covey.ids import now_ms
+from covey.records.journal import Row
+from covey.records.recorder import Log
+from covey.session.model import Ending, Problem, Request
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+    from covey.supervisor import Supervisor
+
+NEEDS_CREDENTIALS = "E-RUN-070"
+CHANGED = "E-RUN-071"
+NOT_RESUMABLE = "E-RUN-072"
+TAKEN = "E-RUN-073"
+
+_BATCH = 100
+
+logger = logging.getLogger("covey")
+
+
+class Recovery:
+    def __init__(self, host: Supervisor) -> None:
+        self._host = host
+        self.held: dict[str, Problem] = {}
+        """The roots that could not be carried on by themselves, and why."""
+        self.idle = asyncio.Event()
+        """Clear until a new daemon has looked at every session that was left."""
+        self.idle.set()
+
+    def is_orphan(self, row: Row) -> bool:
+        """Whether it has not ended and no supervisor runs it."""
+        host = self._host
+        if row.status is not None or row.id in host.sessions:
+            return False
+        return row.owner == host.owners.me or not host.owners.alive(row.owner)
+
+    async def resume_all(self, environ: Mapping[str, str]) -> None:
+        """Carry on every root that was left, in the order submitted."""
+        try:
+            await self._host.peers.bury()
+            after = 0
+            where = "status IS NULL AND parent IS NULL AND number > ?"
+            while rows := self._host.journal.rows(where, [after], f"number LIMIT {_BATCH}"):
+                loads: dict[bytes, Loaded] = {}
+                for row in filter(self.is_orphan, rows):
+                    await self._resume_or_hold(row, environ, loads)
+                after = rows[-1].number or 0
+                await asyncio.sleep(0)
+        finally:
+            self.idle.set()
+
+    async def resume(self, row: Row, environ: Mapping[str, str], accept_changes: bool) -> Session:
+        """Carry on one root, or try the failed steps of a plan again."""
+        _check_resumable(row)
+        await self._host.peers.bury()
+        # Mending the capsule is the usual reason to rerun a plan, so there a warning is enough.
+        return self._take_over(row, await self._load(row, environ), accept_changes or row.status is not None)
+
+    def close_out(self, row: Row, ending: Ending) -> None:
+        """End a session that no supervisor runs, and its descendants. Its capsule need not exist any more."""
+        self._claim(row)
+        self.held.pop(row.id, None)
+        self.close_out_children(row)
+        host = self._host
+        private_folder(Path(row.records_dir))
+        row.owner = host.owners.me
+        failures: list[CoveyError] = []
+        log = Log(host.recorder, row, failures.append)
+        try:
+            _trace_end(log, ending.status)
+            host.seal(log.trace, row.id)
+            log.end(ending.status, ending)
+            host.recorder.commit()
+        finally:
+            log.close()
+        if failures:
+            raise failures[0]
+
+    def close_out_children(self, parent: Row) -> None:
+        """Those that a resumed parent never came back to."""
+        for child in self._host.journal.rows("parent = ? AND status IS NULL", [parent.id]):
+            if self.is_orphan(child):
+                self.close_out(child, Ending("canceled"))
+
+    async def _resume_or_hold(self, row: Row, environ: Mapping[str, str], loads: dict[bytes, Loaded]) -> None:
+        try:
+            if row.request not in loads:
+                loads[row.request] = await self._load(row, environ)
+            self._take_over(row, loads[row.request], accept_changes=False)
+        except Exception as error:  # whatever is wrong with one session, the others go on
+            known = error if isinstance(error, CoveyError) else CoveyError("E-IO-003", str(error))
+            if known.code != TAKEN:
+                self.held[row.id] = Problem.of(known)
+                fields = {"session_id": row.id, "code": known.code, "reason": known.message}
+                logger.warning("session_held", extra={"fields": fields})
+
+    async def _load(self, row: Row, environ: Mapping[str, str]) -> Loaded:
+        request = msgpack.decode(row.request, type=Request)
+        loaded = await asyncio.to_thread(intake.load, request, environ, self._host.home, resuming=True)
+        if missing := [name for name in request.variables if name not in loaded.environ]:
+            message = f"the session needs {', '.join(missing)}, which the journal does not keep"
+            raise CoveyError(
+                NEEDS_CREDENTIALS, message, "run `covey resume --all` in a shell that has it set"
+            )
+        return loaded
+
+    def _take_over(self, row: Row, loaded: Loaded, accept_changes: bool) -> Session:
+        host, capsule = self._host, loaded.capsule
+        host.drain.refuse_new_work()
+        changed = capsule.digest != row.digest
+        if changed and not accept_changes:
+            raise changed_error(row, capsule.path)
+        if row.status is not None:
+            row.request = _with_new_deadline(row.request)
+        row.digest = capsule.digest
+        self._claim(row)
+        session = host.revive(row, capsule, loaded.environ)
+        self.held.pop(row.id, None)
+        if accept_changes:
+            host.changes_accepted.add(row.id)
+        if changed:
+            session.feed.warn(f"warning: {capsule.path} or an artifact has changed since this session began")
+        return session
+
+    def _claim(self, row: Row) -> None:
+        """Make the row ours, unless another supervisor has touched it since it was read."""
+        host = self._host
+        change = """UPDATE sessions SET owner = ?, digest = ?, request = ?, status = NULL, ended_ms = NULL
+            WHERE number = ? AND owner = ? AND status IS ? AND ended_ms IS ?"""
+        values = [host.owners.me, row.digest, row.request, row.number, row.owner, row.status, row.ended_ms]
+        free = self.is_orphan(row) if row.status is None else row.id not in host.sessions
+        try:
+            claimed = free and host.journal.db.execute(change, values).rowcount == 1
+        except sqlite3.Error as error:
+            message = f"cannot write {host.journal.path}: {error}"
+            raise CoveyError("E-RUN-007", message, "free some disk space") from error
+        if not claimed:
+            raise CoveyError(TAKEN, f"{row.id} is running already", f"`covey wait {row.id}` waits for it")
+
+
+def held_state(problem: Problem) -> str:
+    return "needs_credentials" if problem.code == NEEDS_CREDENTIALS else "needs_review"
+
+
+def changed_error(row: Row, manifest: Path) -> CoveyError:
+    message = f"{manifest} or one of its artifacts has changed since {row.id} began"
+    return CoveyError(CHANGED, message, "undo the change and `covey resume`, or add --accept-changes")
+
+
+def _check_resumable(row: Row) -> None:
+    if row.parent is not None:
+        raise CoveyError(NOT_RESUMABLE, f"{row.id} is a child of {row.parent}", "resume its root instead")
+    if row.status == "ok":
+        raise CoveyError(NOT_RESUMABLE, f"{row.id} ended ok, so nothing is left to run")
+    if row.status is not None and row.kind != "plan":
+        hint = f"`covey run --resume {row.id}` goes on with its conversation" if row.kind == "agent" else None
+        raise CoveyError(NOT_RESUMABLE, f"{row.id} ended as {row.status}, and only a plan can be rerun", hint)
+
+
+def _with_new_deadline(recorded: bytes) -> bytes:
+    request = msgpack.decode(recorded, type=Request)
+    if request.deadline_secs is None:
+        return recorded
+    return msgpack.encode(structs.replace(request, deadline_at_ms=now_ms() + 1000 * request.deadline_secs))
+
+
+def _trace_end(log: Log, status: str) -> None:
+    row = log.row
+    start, started_ms = log.recall("session", tuple[str, int]) or ("", now_ms())
+    if not start:
+        fields = {
+            "capsule_name": row.name,
+            "capsule_version": row.version,
+            "model": "",
+            "containment_achieved": None,
+        }
+        start = log.trace.event("session_start", None, fields)
+        log.put("session", (start, started_ms))
+    log.trace.event("session_end", start, {"duration_ms": now_ms() - started_ms, "exit_status": status})
+    log.trace.write()

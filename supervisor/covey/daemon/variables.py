@@ -1,0 +1,40 @@
+"""A submitter's environment across a restart. The journal has the names of what a tree needs, and no key."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from covey.capsule.load import load_child
+from covey.capsule.model import Capsule
+from covey.errors import CoveyError
+from covey.home import Home
+from covey.session.model import Request
+from covey.submission import RECORDED_VARIABLES
+
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+
+
+def wanted(root: Capsule, home: Home) -> set[str]:
+    """The variables that a capsule, or any that it may start, is granted or refers to."""
+    names: set[str] = set()
+    for capsule in _family(root, home):
+        grants = capsule.manifest.capabilities
+        names.update(grants.env.allow, grants.shell.baseline_env, _REFERENCE.findall(capsule.manifest_text))
+    return names.difference(RECORDED_VARIABLES)
+
+
+def inherited(request: Request, wanted: set[str], offered: Mapping[str, str]) -> dict[str, str]:
+    """Of what the resumer has `offered`, a capsule gets no variable that its submitter did not have."""
+    withheld = wanted.difference(request.variables).union(RECORDED_VARIABLES)
+    return {name: value for name, value in offered.items() if name not in withheld} | request.environ
+
+
+def _family(root: Capsule, home: Home) -> Iterator[Capsule]:
+    seen, unvisited = {root.path}, [root]
+    while unvisited:
+        yield (capsule := unvisited.pop())
+        for name in capsule.manifest.capabilities.spawn.allow:
+            with suppress(CoveyError):  # refused when it is delegated to, if it ever is
+                if (child := load_child(capsule, name, None, home)).path not in seen:
+                    seen.add(child.path)
+                    unvisited.append(child)
