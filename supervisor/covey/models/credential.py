@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, urlsplit
 
 from msgspec.structs import replace
 
-from covey.capsule.artifact_manifest import UpstreamAuth
 from covey.capsule.model import Artifact
 from covey.errors import CoveyError
-from covey.models.keys import KEYLESS, find_key, key_name
+from covey.models.keys import KEYLESS, Key, find_key, key_name
 from covey.models.redirect import Redirect
 from covey_workers.gateway.contract import Setback, Upstream
 
 if TYPE_CHECKING:
     from covey.session.session import Session
-
-_BUILT_IN_AUTH = {
-    "covey/anthropic": UpstreamAuth("x-api-key", "{key}"),
-    "covey/openai": UpstreamAuth("authorization", "Bearer {key}"),
-}
 
 
 class Credential:
@@ -32,7 +26,7 @@ class Credential:
     def __init__(self, session: Session, artifact: Artifact) -> None:
         gateway, auth = (
             artifact.entry.gateway,
-            _BUILT_IN_AUTH.get(artifact.name, artifact.manifest.upstream_auth),
+            artifact.manifest.upstream_auth,
         )
         if gateway is None or auth is None:
             message = (
@@ -40,7 +34,7 @@ class Credential:
             )
             raise CoveyError("E-RUN-025", message)
         stub = session.host.service(Redirect).endpoint if artifact.runtime == "driver" else None
-        self._find = lambda: (
+        self._find: Callable[[], Key] = lambda: (
             KEYLESS if stub else find_key(artifact.name, gateway, session.environ, session.host.home)
         )
         key, url = self._find(), urlsplit(gateway.endpoint)

@@ -1,6 +1,5 @@
 """Finding the key that an artifact's `gateway:` names. Keys stay in memory."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -8,11 +7,10 @@ from typing import Literal, NamedTuple
 
 from covey.capsule.manifest import Gateway
 from covey.capsule.model import Capsule
+from covey.capsule.rules import KEY_REFERENCE
 from covey.documents import parse_document, read_text
 from covey.errors import CoveyError
 from covey.home import Home
-
-_REFERENCE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}")
 
 
 class Key(NamedTuple):
@@ -28,7 +26,7 @@ KEYLESS = Key("", "keyless")
 
 def key_name(gateway: Gateway | None) -> str | None:
     """The NAME of an `api_key` that is `${NAME}`."""
-    found = gateway and gateway.api_key and _REFERENCE.fullmatch(gateway.api_key)
+    found = gateway and gateway.api_key and KEY_REFERENCE.fullmatch(gateway.api_key)
     return found[1] if found else None
 
 
