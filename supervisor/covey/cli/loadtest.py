@@ -6,6 +6,7 @@ import gc
 import os
 import random
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,9 +52,10 @@ _CLASHES = {
 }
 
 Given = dict[str, Any]
+Option = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def _amount(name: str, metavar: str, text: str, least: float = 0, most: float = 1e9, **more: Any) -> Any:
+def _amount(name: str, metavar: str, text: str, least: float = 0, most: float = 1e9, **more: Any) -> Option:
     def within(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
         if value is not None and not least <= value <= most:  # unlike `FloatRange`, this refuses NaN
             raise click.BadParameter(f"{value:g} is not between {least:g} and {most:,.0f}.")
@@ -62,7 +64,7 @@ def _amount(name: str, metavar: str, text: str, least: float = 0, most: float = 
     return click.option(name, metavar=metavar, type=float, callback=within, help=text, **more)
 
 
-def _count(name: str, text: str, least: int = 1, most: int | None = None, **more: Any) -> Any:
+def _count(name: str, text: str, least: int = 1, most: int | None = None, **more: Any) -> Option:
     return click.option(name, metavar="N", type=click.IntRange(least, most), help=text, **more)
 
 
@@ -70,7 +72,10 @@ def _sweep(ctx: click.Context, param: click.Parameter, text: str | None) -> list
     """An empty list stands for a sweep that finds its own end."""
     if text is None or text == "auto":
         return None if text is None else []
-    widths = [click.IntRange(1, _MOST_AT_ONCE).convert(part, param, ctx) for part in text.split(",")]
+    widths = [
+        click.IntRange(1, _MOST_AT_ONCE).convert(click.INT(part, param, ctx), param, ctx)
+        for part in text.split(",")
+    ]
     return sorted(set(widths))
 
 

@@ -48,14 +48,16 @@ class Load:
     seed: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Work:
     request: Request
     environ: dict[str, str] = field(repr=False)
     scratch: Path
     template: Path | None = None
+    """What each run's work folder starts as."""
     keep: bool = False
     apart: Collection[int] = ()
+    """The pids of children that are not to be measured."""
 
 
 class Driver:

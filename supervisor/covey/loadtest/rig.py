@@ -22,10 +22,12 @@ from covey.loadtest.analysis import analyse
 from covey.loadtest.driver import Driver, Load, Work
 from covey.loadtest.observed import Graph, Observed
 from covey.loadtest.results import Results
+from covey.models.redirect import Redirect
 from covey.plan.check import check_plan, read_graph
 from covey.session.model import Request
 from covey.session.stages import kind_of
 from covey.settings import load_settings
+from covey.stub.running import StubProcess
 from covey.stub.script import Script
 from covey.submission import MANIFEST, PlanSource, make_request, sendable
 
@@ -59,38 +61,26 @@ def load_test(
     The test's home and work folders go in `keep` if it is given, and are otherwise removed.
     """
     user = Home.find()
-    settings = load_settings(user)
     with ExitStack() as stack:
         scratch = stack.enter_context(_scratch(keep))
         request = _request(subject, scratch)
         capsule = load_capsule(Path(request.manifest), user)
         name, graph = _checked(request, capsule, warn)
-        stub = (
-            stack.enter_context(_stub(subject.stub)) if subject.stub and _may_call_a_model(capsule) else None
-        )
+        model, stub = _model(capsule, subject.stub), None
+        if model == "stub" and subject.stub is not None:
+            stub = stack.enter_context(StubProcess(subject.stub))
         apart = () if stub is None else (stub.pid,)
-        work = Work(
-            request=request,
-            environ=sendable(os.environ),
-            scratch=scratch,
-            template=subject.workdir,
-            keep=keep is not None,
-            apart=apart,
-        )
-        with closing(Embedded(replace(user, root=scratch / "home"), settings)) as embedded:
-            if subject.stub is not None:
-                _redirect(embedded, stub)
+        work = Work(request, sendable(os.environ), scratch, subject.workdir, keep is not None, apart)
+        with closing(Embedded(replace(user, root=scratch / "home"), load_settings(user))) as embedded:
+            embedded.host.service(Redirect).endpoint = None if stub is None else stub.url
             driver = Driver(embedded.host, work, load)
             interrupted = _drive(embedded, driver, watch)
             children = embedded.run(lambda _: driver.children())
         levels = driver.finish(children)
     if not levels:
         raise CoveyError("E-RUN-040", "the load test was interrupted before it had measured anything")
-    model = ("stub" if subject.stub else "provider") if _may_call_a_model(capsule) else None
-    cores = len(os.sched_getaffinity(0))
-    return analyse(
-        levels, graph, cores, name=name, model=model, seed=load.seed, interrupted=interrupted
-    ), levels
+    facts = {"name": name, "model": model, "seed": load.seed, "interrupted": interrupted}
+    return analyse(levels, graph, len(os.sched_getaffinity(0)), **facts), levels
 
 
 @contextmanager
@@ -110,7 +100,7 @@ def _request(subject: Subject, scratch: Path) -> Request:
     if subject.sleeper:
         (capsule := scratch / "capsule").mkdir()
         (capsule / MANIFEST).write_bytes(msgspec.json.encode(shapes.SLEEPER))
-    lifetime = {"after_task": "exit"} if subject.plan is None else {}
+    lifetime: dict[str, Any] = {"after_task": "exit"} if subject.plan is None else {}
     return make_request(capsule, plan=subject.plan, **lifetime, **subject.options)
 
 
@@ -127,21 +117,17 @@ def _checked(request: Request, capsule: Capsule, warn: Callable[[str], None]) ->
     return name, needs
 
 
-def _may_call_a_model(capsule: Capsule) -> bool:
-    return capsule.manifest.inference is not None or bool(capsule.manifest.capabilities.spawn.allow)
-
-
-def _stub(script: Script) -> Any:
-    from covey.stub.running import StubProcess
-
-    return StubProcess(script)
-
-
-def _redirect(embedded: Embedded, stub: Any) -> None:
-    if stub is not None:
-        from covey.models.redirect import Redirect
-
-        embedded.host.service(Redirect).endpoint = stub.url
+def _model(capsule: Capsule, stub: Script | None) -> str | None:
+    """Who answers its model calls, and its children's; None if there can be none."""
+    inference = capsule.manifest.inference
+    if inference is None and not capsule.manifest.capabilities.spawn.allow:
+        return None
+    if stub is not None and inference is not None and inference.transport == "process":
+        message = f"{capsule.path}: with `inference.transport: process` the harness calls its provider itself"
+        raise CoveyError(
+            "E-MAN-003", message, "the stub cannot stand in; pass --real-provider to pay for the test"
+        )
+    return "provider" if stub is None else "stub"
 
 
 def _drive(embedded: Embedded, driver: Driver, watch: Callable[[Driver], bool]) -> bool:
