@@ -54,6 +54,10 @@ class ArtifactManifest(Block, frozen=True):
     commit_policy: CommitPolicy = "none"
 
     @property
+    def native(self) -> bool:
+        return "native" in (self.implementation, self.execution)
+
+    @property
     def schema(self) -> Json | None:
         """`input_schema` as a mapping, whichever way it was written."""
         if isinstance(self.input_schema, str):

@@ -47,14 +47,14 @@ def parse_artifact_manifest(
 
 
 def refuse_native(manifest: ArtifactManifest, code: str) -> None:
-    if "native" in (manifest.implementation, manifest.execution):
+    if manifest.native:
         hint = "build it as a wasm component, or grant its program in capabilities.shell.allow"
         raise CoveyError(code, f"'{manifest.name}' is a native tool, and those are not run", hint)
 
 
 def check_use(entry: Entry, manifest: ArtifactManifest) -> None:
     refuse_native(manifest, "E-RUN-061")
-    if entry.runtime != manifest.runtime:
+    if entry.runtime not in (manifest.runtime, "capsule"):  # one file may be an artifact's and a capsule's
         message = f"artifact '{entry.name}' is a {manifest.runtime}, but its entry makes it a {entry.runtime}"
         raise CoveyError("E-MAN-003", message, f"write `runtime: {manifest.runtime}` in the entry")
     if entry.gateway is not None and not entry.gateway.keyless and manifest.upstream_auth is None:

@@ -11,6 +11,7 @@ from covey.capsule.findings import Findings
 from covey.capsule.grants import uncovered_hosts, within_scope
 from covey.capsule.manifest import Entry, Gateway, Manifest
 from covey.documents import Location, did_you_mean
+from covey.errors import CoveyError
 from covey_workers.hosts import is_loopback, parse_rule
 
 MAX_CONFIG_BYTES = 65536
@@ -61,10 +62,8 @@ def _check_identity(entry: Entry, findings: Findings, at: Location) -> None:
         if not names.is_name(name):
             hint = f"an entry with `source:` has no scope; {names.NAME_RULE}"
             raise findings.refusal("E-MAN-003", where, f"is '{name}', which is not a bare name", hint)
-        if entry.local_source is False or "\0" in entry.source:
-            problem = (
-                "is ruled out by `local_source: false`" if entry.local_source is False else "holds a NUL"
-            )
+        if entry.local_source is False:
+            problem = "is ruled out by `local_source: false`"
             raise findings.refusal("E-MAN-003", (*at, "source"), problem, "remove one of the two")
     elif name.startswith("covey/"):
         if name not in ROLES:
@@ -75,20 +74,14 @@ def _check_identity(entry: Entry, findings: Findings, at: Location) -> None:
 
 
 def _check_stored(entry: Entry, findings: Findings, at: Location) -> None:
-    name = entry.name[:210]
-    if names.is_name(name):
-        hint = f"write local/{name}, murmur/{name} or <github owner>/{name}; or add `source: <folder>`"
-        raise findings.refusal("E-REG-007", (*at, "name"), f"is '{name}', which has no scope", hint)
-    if not names.is_scoped(name):
-        hint = f"for each part, {names.NAME_RULE}"
-        raise findings.refusal("E-MAN-003", (*at, "name"), f"is '{name}', not <scope>/<name>", hint)
+    try:
+        names.check_reference(entry.name, entry.version)
+    except CoveyError as error:
+        hint = f"{error.hint}; or add `source: <folder>`" if error.code == "E-REG-007" else error.hint
+        code = "E-MAN-003" if error.code == "E-BLD-001" else error.code
+        raise findings.refusal(code, at, f"is refused: {error.message}", hint) from None
     if entry.version is None:
         raise findings.refusal("E-MAN-001", (*at, "version"), "is a required field", names.VERSION_RULE)
-    if not names.is_version(entry.version):
-        code = "E-REG-004" if entry.version.lower() in names.RESERVED_VERSIONS else "E-MAN-003"
-        raise findings.refusal(
-            code, (*at, "version"), f"cannot be '{entry.version[:100]}'", names.VERSION_RULE
-        )
 
 
 def _check_role(entry: Entry, findings: Findings, at: Location) -> None:

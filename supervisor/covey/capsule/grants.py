@@ -78,5 +78,5 @@ def within_scope(inner: str | None, outer: str | None) -> bool:
 
 
 def name_covered(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a list of `capabilities.install` holds `name`, as itself, `scope/*` or `*`."""
-    return any(pattern in (name, "*", f"{name.partition('/')[0]}/*") for pattern in patterns)
+    """Whether a list of `capabilities.install` holds `name`, as itself or by a prefix that ends in `*`."""
+    return any(name.startswith(entry[:-1]) if entry.endswith("*") else name == entry for entry in patterns)

@@ -44,5 +44,8 @@ class Inputs:
         except OSError as error:
             raise CoveyError("E-IO-001", f"cannot list {folder}: {error.strerror}") from error
 
+    def files(self) -> list[Path]:
+        return [path for path in self._stamps if path.is_file()]
+
     def unchanged(self) -> bool:
         return self._settled and all(stamp(path) == mark for path, mark in self._stamps.items())

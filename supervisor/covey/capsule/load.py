@@ -16,7 +16,7 @@ from covey.capsule.inputs import Inputs
 from covey.capsule.local import local_artifact
 from covey.capsule.manifest import Compaction, Entry, Inference, Manifest
 from covey.capsule.model import Artifact, Capsule, Source, digest_of
-from covey.capsule.names import MANIFEST
+from covey.capsule.names import MANIFEST, UNPACKED
 from covey.capsule.payload import script_in
 from covey.capsule.rules import parse_manifest
 from covey.documents import did_you_mean, read_text
@@ -154,7 +154,7 @@ class Loader:
             hook = local_artifact(entry, shipped("config") / HOOKS[entry.name], self._inputs)
             return replace(hook, version="builtin")
         if entry.source is not None:
-            return local_artifact(entry, files / entry.source, self._inputs)
+            return local_artifact(entry, self._beside(files, entry.source), self._inputs)
         return self.installed.artifact(entry, manifest)
 
     def _assemble(
@@ -189,7 +189,20 @@ class Loader:
         if block.system_prompt_file is None:
             return None if block.system_prompt is None else block.system_prompt.strip()
         try:
-            return read_text(self._inputs.watch(files / block.system_prompt_file))
+            return read_text(self._inputs.watch(self._beside(files, block.system_prompt_file)))
         except CoveyError as error:
             hint = error.hint if error.code != "E-IO-001" else "the path is relative to the manifest"
             raise CoveyError("E-RUN-009", f"system_prompt_file: {error.message}", hint) from error
+
+    def _beside(self, files: Path, relative: str) -> Path:
+        """A capsule that came in a zip may name only what was packed with it."""
+        unpacked, path = self._home.cache / UNPACKED, files / relative
+        if "\0" in relative:
+            raise CoveyError("E-MAN-003", f"the path {relative[:100]!r} holds a NUL", "remove it")
+        if files.is_relative_to(unpacked):
+            root = unpacked / files.relative_to(unpacked).parts[0]
+            if not path.resolve().is_relative_to(root):
+                raise CoveyError(
+                    "E-BLD-002", f"an installed capsule names '{relative}', which is outside its zip"
+                )
+        return path

@@ -89,11 +89,11 @@ class State(Block, frozen=True):
 
 
 class Install(Block, frozen=True):
-    """What a script capsule may pull while it runs: names or `scope/*`, and where from."""
+    """What a script capsule may pull while it runs: names, `scope/prefix*` or `*`, and where from."""
 
     skill: Names = ()
     tool: Names = ()
-    from_: Names = field(default=(), name="from")
+    from_: tuple[Literal["stores", "sources"], ...] = field(default=("stores",), name="from")
 
 
 class Limits(Block, frozen=True):
@@ -348,3 +348,10 @@ class Manifest(Block, frozen=True):
     trace: Trace = Trace()
     observability: Observability = Observability()
     network: Network = Network()
+
+    @property
+    def own_paths(self) -> list[str]:
+        """The files and folders that it names, relative to itself."""
+        inference = self.inference
+        prompts = (inference.system_prompt_file, inference.compaction.system_prompt_file) if inference else ()
+        return [path for path in (*prompts, *(entry.source for entry in self.artifacts)) if path]

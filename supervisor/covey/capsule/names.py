@@ -2,7 +2,11 @@
 
 import re
 
+from covey.errors import CoveyError
+
 MANIFEST = "murmur.yaml"
+UNPACKED = "capsules"
+"""The folder of the cache where installed capsules' own files are."""
 RESERVED_VERSIONS = ("latest", "stable", "edge")
 RESERVED_TOOLS = frozenset(
     (
@@ -38,6 +42,18 @@ def is_scoped(text: str) -> bool:
 
 def is_version(text: str) -> bool:
     return _VERSION.fullmatch(text) is not None and text.lower() not in RESERVED_VERSIONS
+
+
+def check_reference(name: str, version: str | None) -> None:
+    """Refuse what cannot name a stored artifact."""
+    if is_name(name):
+        hint = f"write local/{name}, murmur/{name} or <github owner>/{name}"
+        raise CoveyError("E-REG-007", f"'{name}' has no scope", hint)
+    if not is_scoped(name):
+        raise CoveyError("E-BLD-001", f"'{name[:210]}' is not <scope>/<name>", f"for each part, {NAME_RULE}")
+    if version is not None and not is_version(version):
+        code = "E-REG-004" if version.lower() in RESERVED_VERSIONS else "E-MAN-003"
+        raise CoveyError(code, f"the version of {name} cannot be '{version[:100]}'", VERSION_RULE)
 
 
 def is_segment(text: str) -> bool:

@@ -26,6 +26,7 @@ def parse_manifest(text: str, name: str, warnings: list[str]) -> tuple[Manifest,
         raise findings.refusal("E-MAN-003", ("name",), "cannot name a capsule", names.SEGMENT_RULE)
     _check_capabilities(manifest.capabilities, findings)
     _check_shell(manifest.capabilities.shell, findings)
+    _check_install(manifest, findings)
     check_entries(manifest, findings)
     _check_tool_names(manifest, findings)
     _check_records(manifest, findings)
@@ -95,6 +96,27 @@ def _check_shell(shell: Shell, findings: Findings) -> None:
             raise findings.refusal(
                 "E-MAN-003", (*at, *where), "has a path that is not absolute", "start it with /"
             )
+
+
+def _check_install(manifest: Manifest, findings: Findings) -> None:
+    install, at = manifest.capabilities.install, ("capabilities", "install")
+    if not findings.written(*at):
+        return
+    if not install.skill and not install.tool:
+        raise findings.refusal(
+            "E-MAN-003", at, "grants nothing", "list names under `tool` or `skill`, or remove it"
+        )
+    if "stores" not in install.from_:
+        raise findings.refusal(
+            "E-MAN-003", (*at, "from"), "lacks stores", "write [stores] or [stores, sources]"
+        )
+    for key, entries in (("skill", install.skill), ("tool", install.tool)):
+        for index, entry in enumerate(entries):
+            if entry != "*" and not names.is_scoped(re.sub(r"\*\Z", "a", entry)):
+                hint = "write <scope>/<name>, <scope>/<prefix>* or *"
+                raise findings.refusal("E-MAN-003", (*at, key, index), f"cannot be '{entry[:210]}'", hint)
+    if manifest.inference is not None:
+        findings.warn("W-COV-001", at, "serves only script capsules: an agent is offered no pull-artifact")
 
 
 def _check_tool_names(manifest: Manifest, findings: Findings) -> None:

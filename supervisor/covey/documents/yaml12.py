@@ -8,6 +8,7 @@ import math
 import re
 from typing import Any, NamedTuple
 
+import msgspec
 import yaml
 
 from covey.documents.places import MAX_DEPTH, MarkedDict, MarkedList
@@ -51,6 +52,16 @@ def parse_yaml(text: str, name: str) -> Any:
         line = text.encode().count(b"\n", 0, error.position) + 1
         message = f"{name}:{line}: not valid YAML: {error.reason}"
         raise CoveyError("E-MAN-002", message, "save the file as plain UTF-8 text") from error
+
+
+def dump_yaml(data: Any) -> str:
+    """Block YAML that reads back the same in versions 1.1 and 1.2."""
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    Dumper.add_implicit_resolver(f"{_TAG}float", re.compile(f"(?:{_NUMBER.pattern})$"), list("-+.0123456789"))  # type: ignore[no-untyped-call]
+    return yaml.dump(msgspec.to_builtins(data), Dumper=Dumper, sort_keys=False, width=110)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> CoveyError:
