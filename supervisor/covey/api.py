@@ -72,7 +72,7 @@ class Covey:
         """Run a capsule to its end. The options are those of `submit`."""
         return self.wait(self.submit(capsule, **options).session_id)
 
-    def submit(self, capsule: Place | None = None, **options: Any) -> Outcome:
+    def submit(self, /, capsule: Place | None = None, **options: Any) -> Outcome:
         """Queue a capsule, given as its folder or manifest, with a `task` or a `plan`.
 
         Other options are `workdir`, `deadline_secs`, `system_prompt` and the like. Keys come from `environ`.
@@ -81,6 +81,7 @@ class Covey:
 
     def submit_many(
         self,
+        /,
         count: int,
         capsule: Place | None = None,
         *,
@@ -122,6 +123,10 @@ class Covey:
     def cancel(self, session: str, force: bool = False) -> Outcome:
         """Have a session and its descendants wind down or, with `force`, kill them now."""
         return self.backend.call("cancel", Outcome, session=session, force=force)
+
+    def cancel_task(self, session: str, task: str) -> str:
+        """Cancel one task of an agent, which lives on. Gives the state of the task."""
+        return self.backend.call("cancel_task", str, session=session, task=task)
 
     def stop(self, session: str, timeout: float | None = None) -> Stopped:
         """Cancel a session, kill it if it outlasts `timeout` seconds, and wait until it has ended."""

@@ -61,6 +61,7 @@ class AsyncCovey:
     submit_many = _in_thread(Covey.submit_many)
     resume = _in_thread(Covey.resume)
     cancel = _in_thread(Covey.cancel)
+    cancel_task = _in_thread(Covey.cancel_task)
     sessions = _in_thread(Covey.sessions)
     workers = _in_thread(Covey.workers)
     restart = _in_thread(Covey.restart)

@@ -14,6 +14,7 @@ from msgspec import structs
 
 from covey.daemon import census, history, intake
 from covey.daemon.client import Client, gone
+from covey.daemon.recovery import CANCEL_ASKED
 from covey.daemon.views import Drained, SessionInfo, Status, Stopped, WorkerInfo
 from covey.errors import CoveyError
 from covey.records.journal import Row
@@ -113,6 +114,8 @@ class Control:
         host = self._host
         row = await self._find(session)
         if (live := host.sessions.get(row.id)) is not None:
+            live.log.put(CANCEL_ASKED, True)
+            host.recorder.commit()
             _halt(live) if force else live.cancel()
         elif host.recovery.is_orphan(row):
             self._ended.pop(row.id, None)
@@ -120,6 +123,19 @@ class Control:
         elif (peer := self._peer(row)) is not None:
             return await peer.acall("cancel", Outcome, session=row.id, force=force)
         return await self.wait(row.id, 0)
+
+    async def cancel_task(self, session: str, task: str) -> str:
+        """Cancel one task of an agent, which lives on. Gives the state of the task."""
+        from covey.daemon.tasks import cancel_task
+
+        row = await self._find(session)
+        if (peer := self._peer(row)) is not None:
+            return await peer.acall("cancel_task", str, session=row.id, task=task)
+        if (live := self._host.sessions.get(row.id)) is None or live.kind != "agent":
+            raise CoveyError(
+                "E-RUN-022", f"{row.id} is not a running agent", "leave out TASK to end a session"
+            )
+        return await cancel_task(live, task)
 
     async def stop(self, sessions: list[str], timeout: float | None = None) -> list[Stopped]:
         """Cancel sessions, kill those that outlast `timeout` seconds, and wait until all have ended."""

@@ -19,7 +19,7 @@ from covey.daemon.history import recorded_ending
 from covey.daemon.hung import HungWatch
 from covey.daemon.memory import Memory
 from covey.daemon.peers import Peers
-from covey.daemon.recovery import Recovery, changed_error
+from covey.daemon.recovery import CANCEL_ASKED, Recovery, changed_error
 from covey.daemon.server import Server
 from covey.daemon.tally import Tally
 from covey.errors import CoveyError
@@ -146,7 +146,12 @@ class Supervisor(LoopActor):
             raise changed_error(row, capsule.path)
         row.owner = self.owners.me
         seal_path(Path(row.records_dir, "trace.jsonl")).unlink(missing_ok=True)
-        return self._start(row, msgpack.decode(row.request, type=Request), capsule, environ, parent)
+        session = self._start(row, msgpack.decode(row.request, type=Request), capsule, environ, parent)
+        if session.rerun:
+            session.log.put(CANCEL_ASKED, False)
+        elif session.log.recall(CANCEL_ASKED, bool):
+            session.cancel()
+        return session
 
     def ending(self, row: Row) -> Ending:
         """Of a session that has ended."""

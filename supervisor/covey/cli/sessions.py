@@ -131,10 +131,18 @@ def logs(session: str, follow: bool, tail: int | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("session")
+@click.argument("task", required=False)
 @options.json_option
-def cancel(session: str, as_json: bool) -> None:
-    """Have a session and its descendants wind down. `covey stop` also waits, and kills what lingers."""
+def cancel(session: str, task: str | None, as_json: bool) -> None:
+    """Have a session and its descendants wind down; or only one TASK of an agent, which lives on.
+
+    `covey stop` also waits, and kills what lingers.
+    """
     with Covey() as covey:
+        if task is not None:
+            state = covey.cancel_task(session, task)
+            say_json({"task": task, "state": state}) if as_json else say(f"task:  {task}\nstate: {state}")
+            return
         outcome = covey.cancel(session)
         outcome = covey.wait(outcome.session_id, 1)
     if as_json:

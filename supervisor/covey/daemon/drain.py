@@ -50,7 +50,7 @@ class Drain:
         ended_before = host.tally.ended.total()
         try:
             await self._park([root for root in self._roots() if root.state == "queued"])
-            await self._until(lambda: not host.sessions, lambda: self._finish_by)
+            await self._until(lambda: not host.admission.held, lambda: self._finish_by)
             host.pool.holds = self._holds
             await self._until(lambda: not self._calls_running(), lambda: self._park_by)
             interrupted = self._calls_running()
@@ -78,7 +78,7 @@ class Drain:
                 root.halt()
         if roots:
             await asyncio.wait([root.ended for root in roots])
-        self._parked += [root.id for root in roots if root.ended.result().status == "parked"]
+        self._parked += [root.id for root in roots if root.log.row.status is None]
 
     def _roots(self) -> list[Session]:
         return [session for session in self._host.sessions.values() if session.parent is None]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack, structs
 
-from covey.daemon import intake
+from covey.daemon import intake, variables
 from covey.daemon.intake import Loaded
 from covey.errors import CoveyError
 from covey.home import private_folder
@@ -28,6 +28,9 @@ NEEDS_CREDENTIALS = "E-RUN-070"
 CHANGED = "E-RUN-071"
 NOT_RESUMABLE = "E-RUN-072"
 TAKEN = "E-RUN-073"
+
+CANCEL_ASKED = "cancel_asked"
+"""The entry by which a cancel outlasts a supervisor that dies while the session winds down."""
 
 _BATCH = 100
 
@@ -66,10 +69,10 @@ class Recovery:
             self.idle.set()
 
     async def resume(self, row: Row, environ: Mapping[str, str], accept_changes: bool) -> Session:
-        """Carry on one root, or try the failed steps of a plan again."""
+        """Carry on one root, or try again what failed in one that has ended."""
         _check_resumable(row)
         await self._host.peers.bury()
-        # Mending the capsule is the usual reason to rerun a plan, so there a warning is enough.
+        # Mending the capsule is the usual reason for a rerun, so there a warning is enough.
         return self._take_over(row, await self._load(row, environ), accept_changes or row.status is not None)
 
     def close_out(self, row: Row, ending: Ending) -> None:
@@ -113,7 +116,7 @@ class Recovery:
     async def _load(self, row: Row, environ: Mapping[str, str]) -> Loaded:
         request = msgpack.decode(row.request, type=Request)
         loaded = await asyncio.to_thread(intake.load, request, environ, self._host.home, resuming=True)
-        if missing := [name for name in request.variables if name not in loaded.environ]:
+        if missing := variables.missing(request, loaded.capsule, loaded.environ, self._host.home):
             message = f"the session needs {', '.join(missing)}, which the journal does not keep"
             raise CoveyError(
                 NEEDS_CREDENTIALS, message, "run `covey resume --all` in a shell that has it set"
@@ -168,9 +171,9 @@ def _check_resumable(row: Row) -> None:
         raise CoveyError(NOT_RESUMABLE, f"{row.id} is a child of {row.parent}", "resume its root instead")
     if row.status == "ok":
         raise CoveyError(NOT_RESUMABLE, f"{row.id} ended ok, so nothing is left to run")
-    if row.status is not None and row.kind != "plan":
-        hint = f"`covey run --resume {row.id}` goes on with its conversation" if row.kind == "agent" else None
-        raise CoveyError(NOT_RESUMABLE, f"{row.id} ended as {row.status}, and only a plan can be rerun", hint)
+    if row.status is not None and row.kind == "script":
+        message = f"{row.id} ended as {row.status}, and a script cannot go on from the middle"
+        raise CoveyError(NOT_RESUMABLE, message, "run it again")
 
 
 def _with_new_deadline(recorded: bytes) -> bytes:

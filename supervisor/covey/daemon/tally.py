@@ -39,11 +39,12 @@ class Tally:
 
     def session_ended(self, session: Session, ending: Ending) -> None:
         row = session.log.row
-        fields: dict[str, object] = {"session_id": row.id, "capsule": row.name, "status": ending.status}
+        status = "parked" if row.status is None and ending.error is None else ending.status
+        fields: dict[str, object] = {"session_id": row.id, "capsule": row.name, "status": status}
         if ending.error is not None:
             fields |= {"code": ending.error.code, "reason": ending.error.message}
-        if ending.status != "parked":
-            self.ended[ending.status] += 1
+        if status != "parked":
+            self.ended[status] += 1
             for direction in ("input", "output"):
                 self.tokens[direction] += session.totals.get(f"total_{direction}_tokens", 0)
         if row.ended_ms is not None:

@@ -29,6 +29,17 @@ def inherited(request: Request, wanted: set[str], offered: Mapping[str, str]) ->
     return {name: value for name, value in offered.items() if name not in withheld} | request.environ
 
 
+def missing(request: Request, root: Capsule, environ: Mapping[str, str], home: Home) -> list[str]:
+    """What the submitter had and the resumer lacks. A key may have been put in `config.yaml` since."""
+    if not (absent := [name for name in request.variables if name not in environ]):
+        return []
+    from covey.models.keys import key_name, missing_keys
+
+    keys = {key_name(entry.gateway) for entry in root.manifest.artifacts}
+    stored = keys.difference(missing_keys(root, {}, home))
+    return [name for name in absent if name not in stored]
+
+
 def _family(root: Capsule, home: Home) -> Iterator[Capsule]:
     seen, unvisited = {root.path}, [root]
     while unvisited:

@@ -12,7 +12,7 @@ _GROWTH_SECS = 2.0
 
 
 class Headroom:
-    """Whether memory allows one more session. Those just admitted have yet to take theirs, so they are charged ahead."""
+    """Whether memory allows one more session. Those just admitted are charged ahead for what they will take."""
 
     def __init__(self, free_bytes: Callable[[], int], reserve_bytes: int, session_bytes: int) -> None:
         self.free_bytes = free_bytes

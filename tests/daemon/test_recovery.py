@@ -1,0 +1,185 @@
+"""What becomes of sessions whose supervisor dies."""
+
+import os
+import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from covey import Covey, CoveyError
+from covey.records.verify import verify_trace
+from support.daemon import SHELL, bash, lines, plan, until
+from support.stub import call
+from support.waiting import events, eventually, gone
+
+THREE_STEPS = plan(
+    bash("one", "echo one >> ran"),
+    bash("two", f"echo two >> ran; {until('go')}", depends_on=["one"], retries=2),
+    bash("three", "echo three >> ran", depends_on=["two"]),
+)
+
+
+def verifies(outcome, home):
+    return verify_trace(Path(outcome.records_dir, "trace.jsonl"), home).sealed
+
+
+@pytest.fixture
+def abandoned(home, shell, work):
+    """A plan whose supervisor went away in its second step."""
+    with Covey(home) as first:
+        session = first.submit(shell, plan=THREE_STEPS, workdir=work).session_id
+        eventually(lambda: len(lines(work / "ran")) == 2)
+        first.drain(0, park=True)
+    (work / "go").touch()
+    return session
+
+
+def test_sigkill_leaves_no_process_and_the_next_daemon_starts_nothing_twice(daemon, shell, work, home):
+    client = daemon.start("http.enabled = false\nsessions.slots = 5")
+    steps = plan(bash("a", "echo x >> ran; [ -e go ] || { sleep 600 & setsid sleep 600 & wait; }"))
+    queued = client.submit_many(7, shell, plan=steps, workdir=work)
+    eventually(lambda: sum(each.name() == "sleep" for each in daemon.descendants() if not gone(each)) == 10)
+    processes = daemon.descendants()
+    daemon.kill()
+    eventually(lambda: all(map(gone, processes)))
+
+    (work / "go").touch()
+    daemon.start()
+    outcomes = [client.wait(each.session_id) for each in queued]
+    assert [outcome.status for outcome in outcomes] == ["failed"] * 5 + ["ok"] * 2
+    assert all("interrupted" in outcome.report.step("a").error for outcome in outcomes[:5])
+    assert len(lines(work / "ran")) == 7
+    assert all(verifies(outcome, home) for outcome in outcomes)
+
+
+def test_a_step_is_retried_after_its_worker_and_then_its_supervisor_are_killed(daemon, shell, work, home):
+    client = daemon.start("http.enabled = false\nsessions.slots = 1")
+    first = client.submit(shell, plan=THREE_STEPS, workdir=work).session_id
+    second = client.submit(shell, plan=plan(bash("z", "echo z >> ran")), workdir=work).session_id
+    eventually(lambda: len(lines(work / "ran")) == 2)
+    os.kill(client.workers()[0].pid, signal.SIGKILL)
+    eventually(lambda: len(lines(work / "ran")) == 3)
+    assert eventually(lambda: daemon.log("worker_died"))[0]["exit"] == "killed by SIGKILL"
+    daemon.kill()
+    (work / "go").touch()
+
+    daemon.start()
+    assert client.wait(second).status == client.wait(first).status == "ok"
+    assert lines(work / "ran") == ["one", "two", "two", "two", "three", "z"]
+    assert client.status().slots_used == 0
+    assert verifies(client.wait(first), home)
+
+
+def test_a_session_has_its_submitters_context_and_waits_for_a_key_that_was_never_stored(
+    daemon, covey, project, stub, work, home
+):
+    model = stub(
+        {"hold": True, **call("bash", command="echo $PATH $MARK > seen")}, "Done.", api_key="sk-dummy-77"
+    )
+    grants = {"shell": {"allow": ["bash"], "baseline_env": ["MARK"]}}
+    folder = project({"murmur.yaml": model.manifest(api_key="${MODEL_KEY}", capabilities=grants)})
+    client = daemon.start()
+    path = f"{os.environ['PATH']}:/submitter/bin"
+    environ = {**os.environ, "PATH": path, "MODEL_KEY": "sk-dummy-77"}
+    session = client.submit(folder, task="Go", workdir=work, environ=environ).session_id
+    model.wait_held()
+    daemon.kill()
+    model.release()
+
+    daemon.start(environ={"MARK": "of-the-daemon"})
+    held = client.wait(session)
+    assert held.state == "needs_credentials"
+    assert "MODEL_KEY" in held.error.message
+    assert client.status().sessions == {"needs_credentials": 1}
+    resumer = {**os.environ, "MODEL_KEY": "sk-dummy-77", "MARK": "of-the-resumer"}
+    assert covey.json("resume", "--all", env=resumer) == {"session_ids": [session]}
+    assert client.wait(session).result == "Done."
+    assert lines(work / "seen") == [path]
+    assert not [file for file in home.root.rglob("*") if file.is_file() and b"sk-dummy" in file.read_bytes()]
+
+
+def test_a_changed_capsule_is_held_until_the_change_is_accepted(abandoned, daemon, project, work):
+    project({"murmur.yaml": SHELL | {"version": "2.0.0"}})
+    client = daemon.start()
+    assert client.wait(abandoned).state == "needs_review"
+    with pytest.raises(CoveyError, match="has changed"):
+        client.resume(abandoned)
+    assert lines(work / "ran") == ["one", "two"]
+    client.resume(abandoned, accept_changes=True)
+    assert client.wait(abandoned).status == "ok"
+
+
+def test_a_session_whose_capsule_is_gone_can_be_cancelled(abandoned, shell, supervisor, home):
+    (shell / "murmur.yaml").unlink()
+    assert supervisor.wait(abandoned).state == "interrupted"
+    outcome = supervisor.cancel(abandoned)
+    assert outcome.status == events(outcome)[-1]["exit_status"] == "canceled"
+    assert verifies(outcome, home)
+    assert supervisor.sessions() == []
+
+
+def test_of_several_supervisors_exactly_one_takes_a_session_over(abandoned, home, work):
+    def resume(covey):
+        try:
+            covey.resume(abandoned)
+        except CoveyError as error:
+            assert error.code in ("E-RUN-072", "E-RUN-073")  # noqa: PT017
+        return covey.wait(abandoned)
+
+    with Covey(home) as a, Covey(home) as b, Covey(home) as c, ThreadPoolExecutor() as threads:
+        outcomes = list(threads.map(resume, [a, b, c, a]))
+    assert {outcome.status for outcome in outcomes} == {"ok"}
+    assert len(events(outcomes[0], "session_resumed")) == 1
+    assert lines(work / "ran") == ["one", "two", "two", "three"]
+
+
+def test_resume_reruns_only_the_failed_and_unrun_steps(covey, supervisor, shell, work, home):
+    steps = plan(
+        bash("one", "echo one >> ran"),
+        bash("two", "echo two >> ran; [ -e mended ]", depends_on=["one"]),
+        bash("three", "echo three >> ran", depends_on=["two"]),
+    )
+    assert supervisor.run_plan(steps, shell, workdir=work).not_run == ["three"]
+    (work / "mended").touch()
+    assert covey.json("resume")["completed"]
+    assert lines(work / "ran") == ["one", "two", "two", "three"]
+    assert verifies(supervisor.wait("@1"), home)
+    with pytest.raises(CoveyError, match="ended ok"):
+        supervisor.resume("@1")
+
+
+def test_a_cancel_outlasts_the_supervisor_that_acknowledged_it(home, shell, work):
+    async def cancel_and_vanish(host):
+        await host.control.cancel(session)
+        host.sessions[session].park()
+
+    with Covey(home) as first:
+        session = first.submit(shell, plan=THREE_STEPS, workdir=work).session_id
+        eventually(lambda: len(lines(work / "ran")) == 2)
+        first.embedded.run(cancel_and_vanish)
+    with Covey(home) as second:
+        second.resume(session)
+        assert second.wait(session).status == "canceled"
+    assert lines(work / "ran") == ["one", "two"]
+
+
+def test_a_last_journal_record_cut_in_half_loses_only_that_record(daemon, shell, work, home):
+    client = daemon.start()
+    session = client.submit(shell, plan=THREE_STEPS, workdir=work)
+    eventually(lambda: len(lines(work / "ran")) == 2)
+    daemon.kill()
+    log = home.journal.with_name("journal.sqlite-wal")
+    os.truncate(log, log.stat().st_size - 2048)
+    with open(Path(session.records_dir, "trace.jsonl"), "ab") as trace:
+        trace.write(b'{"event_type":"plan_st')
+    (work / "go").touch()
+
+    daemon.start()
+    outcome = client.wait(session.session_id)
+    assert outcome.status == "ok"
+    assert verifies(outcome, home)
+    with closing(sqlite3.connect(home.journal)) as journal:
+        assert journal.execute("PRAGMA integrity_check").fetchone() == ("ok",)
