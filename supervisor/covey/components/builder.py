@@ -1,0 +1,172 @@
+"""Compiled components, by content. Each is built once, however many sessions want it."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from covey.capsule.source import Source
+from covey.errors import CoveyError
+from covey.home import Home, private_folder, shipped
+from covey.pool.spec import Owner, WorkerSpec
+from covey.sandbox.workers import worker_jail
+from covey_workers.build.contract import BAD_COMPONENT, GUEST_FOLDER, Build, BuildSetup, Compiled, cached
+from covey_workers.component.contract import wasmtime_library
+from covey_workers.messages import Fault
+
+if TYPE_CHECKING:
+    from covey.pool.lane import Lane
+    from covey.pool.pool import Pool
+
+_FORMAT = 1
+"""Goes up when the engine's settings or the entry's layout change."""
+_BUILD_SECS = 600
+_SLOW_BYTES = 1 << 20
+_ABANDONED_SECS = 24 * 3600
+
+Note = Callable[[str], None]
+
+
+class Host(Owner, Protocol):
+    home: Home
+
+    @property
+    def pool(self) -> Pool: ...
+
+
+class Builder:
+    """One to a host: `host.service(Builder)`."""
+
+    def __init__(self, host: Host) -> None:
+        self.builds = 0
+        """How many times a worker has been asked for an entry."""
+        self._host = host
+        self._cache = str(host.home.cache / "components")
+        self._lane: Lane | None = None
+        self._pending: dict[str, asyncio.Task[Compiled | CoveyError]] = {}
+
+    def ready(self, source: Source, world: str) -> Compiled | None:
+        return cached(f"{self._cache}/{_key(source, world)}")
+
+    async def compiled(
+        self, source: Source, world: str, note: Note, unloadable: int | None = None
+    ) -> Compiled:
+        """From the cache, or a build worker. `note` is told of a build that will take a while."""
+        if unloadable is None and (compiled := self.ready(source, world)):
+            return compiled
+        key = _key(source, world)
+        if key not in self._pending:
+            self._pending[key] = asyncio.create_task(self._build(key, source, world, note, unloadable))
+            self._pending[key].add_done_callback(lambda _: self._pending.pop(key))
+        result = await asyncio.shield(self._pending[key])
+        if isinstance(result, CoveyError):
+            raise result
+        return result
+
+    async def _build(
+        self, key: str, source: Source, world: str, note: Note, unloadable: int | None
+    ) -> Compiled | CoveyError:
+        import shutil
+
+        self.builds += 1
+        folder, shown = Path(self._cache, f"build-{os.urandom(8).hex()}"), str(source.path)
+        try:
+            size = await asyncio.to_thread(_copy, source, folder)
+            if source.kind == "python" or size > _SLOW_BYTES:
+                note(f"building {shown} (once; later runs use the cache)")
+            job = Build(
+                key=key,
+                kind=source.kind,
+                world=world,
+                folder=str(folder),
+                entry=source.entry,
+                shown=shown,
+                unloadable=unloadable,
+            )
+            result: Compiled | Fault = await self._workers().call(job, idempotent=True, timeout=_BUILD_SECS)
+        except CoveyError as error:
+            return error
+        finally:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        if isinstance(result, Compiled):
+            return result
+        if result.code.startswith("E-"):
+            return CoveyError(result.code, result.message, result.detail)
+        return CoveyError(BAD_COMPONENT, f"{shown} could not be built: {result.message}")
+
+    def _workers(self) -> Lane:
+        if self._lane is None:
+            pool, wit = self._host.pool, shipped("wit")
+            spec = WorkerSpec(
+                kind="build",
+                entry="covey_workers.build.worker",
+                setup=BuildSetup(
+                    self._cache, str(wit), worker_jail(None, [wit, GUEST_FOLDER], [self._cache])
+                ),
+                results=Compiled,
+                replicas=min(pool.cores, 4),
+            )
+            self._lane = pool.lane(self._host, spec)
+        return self._lane
+
+
+def compile_now(
+    jobs: Sequence[tuple[Source, str]], home: Home, note: Note = print
+) -> list[Compiled | CoveyError]:
+    """Build each (source, world) with no supervisor, for commands that run nothing. It blocks."""
+    from covey.components.standalone import compile_all
+
+    return asyncio.run(compile_all(jobs, home, note))
+
+
+def _copy(source: Source, folder: Path) -> int:
+    """Write out the bytes that were hashed, so that the worker reads none of the user's files."""
+    contents = source.read()
+    private_folder(folder.parent)
+    try:
+        _sweep(folder.parent)
+        for name, content in contents.items():
+            path = folder / "source" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    except OSError as error:
+        message = f"cannot write to the component cache {folder.parent}: {error.strerror}"
+        raise CoveyError("E-IO-003", message, "free some space, or set COVEY_CACHE") from error
+    return sum(map(len, contents.values()))
+
+
+@cache
+def _sweep(cache_folder: Path) -> None:
+    """Remove what the builds of killed supervisors left."""
+    import shutil
+    import time
+    from contextlib import suppress
+
+    for folder in cache_folder.glob("build-*"):
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECS:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _key(source: Source, world: str) -> str:
+    recipe = _python_recipe(world) if source.kind == "python" else source.kind
+    return hashlib.sha256(f"{_FORMAT} {_engine_mark()} {recipe} {source.digest}".encode()).hexdigest()[:40]
+
+
+@cache
+def _engine_mark() -> int:
+    """Keeps the entries of two installations apart. wasmtime itself refuses code that is not its own."""
+    return os.stat(wasmtime_library()).st_size
+
+
+@cache
+def _python_recipe(world: str) -> str:
+    """A hash of what Covey adds to the Python source of this world."""
+    others = {path for path in GUEST_FOLDER.glob("*_app.py") if path.stem != f"{world}_app".replace("-", "_")}
+    files = {*GUEST_FOLDER.glob("*.py"), *GUEST_FOLDER.rglob("*.wit"), shipped("wit") / "levels.txt"} - others
+    return hashlib.sha256(b"\0".join([world.encode(), *map(Path.read_bytes, sorted(files))])).hexdigest()

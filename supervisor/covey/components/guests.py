@@ -1,0 +1,190 @@
+"""A component of one session: compiled, checked, and joined to its grant."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from covey.capsule.grants import artifact_grant
+from covey.capsule.model import Artifact, Source
+from covey.components import imports
+from covey.components.builder import Builder
+from covey.components.environment import guest_environment
+from covey.errors import CoveyError
+from covey.pool.spec import WorkerSpec
+from covey.sandbox.workers import worker_jail
+from covey.session.runtime_dir import RuntimeDir
+from covey.wit import check_fit
+from covey_workers.build.contract import BAD_COMPONENT, Compiled
+from covey_workers.component.contract import (
+    EXPORTS,
+    GATE_FILE,
+    HTTP,
+    Folder,
+    GuestAsk,
+    GuestSetup,
+    HostCall,
+    Network,
+    Printed,
+    Unloadable,
+)
+from covey_workers.messages import Body, FaultError
+
+if TYPE_CHECKING:
+    from covey.pool.lane import Lane
+    from covey.pool.ticket import Ticket
+    from covey.pool.worker import Worker
+    from covey.session.session import Session
+    from covey_workers.gateway.contract import Chunk, Route
+
+WORKER = "covey_workers.component.worker"
+MAX_LOG_BYTES = 8 << 20
+
+OnAsk = Callable[["Worker", int, Any], Body | Awaitable[Body | None] | None]
+
+
+async def prepare(session: Session, artifact: Artifact | None, world: str) -> Guest:
+    """Build an artifact or, with None, the session's script. One that cannot run is a `CoveyError`."""
+    guest = Guest(session, artifact, world)
+    await guest.build()
+    return guest
+
+
+class Guest:
+    compiled: Compiled
+
+    def __init__(self, session: Session, artifact: Artifact | None, world: str) -> None:
+        self.session, self.artifact, self.world = session, artifact, world
+        self.name = session.manifest.name if artifact is None else artifact.bare
+        self.label = f"{world.replace('-', ' ')} '{self.name}'"
+        self.grant = artifact_grant(session.capsule, artifact)
+        self.route: Route | None = None
+        self.env: dict[str, str] = {}
+        """Added to its environment."""
+        self.on_chunk: Callable[[Ticket, Chunk], None] | None = None
+        """Takes a call's stream events, in place of the session's task."""
+        self._built: dict[str, tuple[Source, Compiled]] = {}
+        self._gate: Compiled | None = None
+        self._logged_bytes = 0
+
+    async def build(self) -> None:
+        artifact = self.artifact
+        source = self.session.capsule.script if artifact is None else artifact.source
+        assert source is not None
+        self.compiled = await self._compile(source)
+        self._check(source)
+        if artifact is not None and artifact.entry.gateway is not None:
+            from covey.models.routes import attach
+
+            self.route, self.env = await attach(self.session, artifact)
+        if (self.grant.hosts or self.route) and self._imports(HTTP) and self.world != "process-driver":
+            self._gate = await self._compile(Source.of("wat", GATE_FILE))
+
+    def setup(self, env: Mapping[str, str] | None = None) -> GuestSetup:
+        """A process driver is granted nothing."""
+        bare, limits = self.world == "process-driver", self.grant.limits
+        folders = [] if bare else self._folders()
+        own = {} if bare else guest_environment(self.session, self.artifact, self.grant.env)
+        places = {os.path.join(folder.root, folder.beneath): folder.writable for folder in folders}
+        return GuestSetup(
+            label=self.label,
+            world=self.world,
+            compiled=self.compiled.native,
+            folders=folders,
+            env={**own, **self.env, **(env or {})},
+            network=self._network(),
+            memory_bytes=limits.memory_bytes,
+            table_elements=limits.table_elements,
+            instances=limits.instances,
+            jail=worker_jail(
+                self.session,
+                reads=[place for place, writable in places.items() if not writable],
+                writes=[place for place, writable in places.items() if writable],
+                network=self._gate is not None,
+            ),
+        )
+
+    def lane(self, *, asks: Any = None, on_ask: OnAsk | None = None, **spec: Any) -> Lane:
+        """Workers whose imports, output and cache are seen to. The arguments are those of `WorkerSpec`."""
+
+        def answer(worker: Worker, call_id: int, question: Any) -> Body | Awaitable[Body | None] | None:
+            if isinstance(question, HostCall):
+                return imports.serve(imports.Caller(self, worker, call_id), question)
+            if isinstance(question, Printed):
+                return self._log(question.text)  # type: ignore[func-returns-value]
+            if isinstance(question, Unloadable):
+                return self._rebuild(question.path)
+            assert on_ask is not None
+            return on_ask(worker, call_id, question)
+
+        usual = {"entry": WORKER, "name": self.name, "limits": self.session.manifest.capabilities.resources}
+        kinds = GuestAsk if asks is None else GuestAsk | asks
+        return self.session.lane(WorkerSpec(asks=kinds, on_ask=answer, **usual | spec))
+
+    async def _compile(self, source: Source, unloadable: int | None = None) -> Compiled:
+        builder = self.session.host.service(Builder)
+        compiled = await builder.compiled(source, self.world, self.session.feed.note, unloadable)
+        self._built[compiled.native] = source, compiled
+        return compiled
+
+    async def _rebuild(self, path: str) -> None:
+        if path in self._built:
+            source, compiled = self._built[path]
+            try:
+                await self._compile(source, compiled.stamp)
+            except CoveyError as error:
+                raise FaultError(error.code, error.message, error.hint) from error
+
+    def _check(self, source: Source) -> None:
+        owner = self.artifact or self.session.manifest
+        check_runnable(f"{owner.name}@{owner.version}", source, self.world, self.compiled)
+
+    def _imports(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self.compiled.imports)
+
+    def _folders(self) -> list[Folder]:
+        session, grant = self.session, self.grant
+        folders = []
+        if grant.records:
+            folders.append(Folder(".", str(session.paths.made("hooks"))))
+        elif grant.scope is not None:
+            folders.append(Folder(".", str(session.paths.workdir), grant.scope))
+        if not self._imports("wasi:filesystem/"):
+            return folders
+        if grant.state is not None:
+            folders.append(Folder("state", str(session.host.home.folder("state", grant.state))))
+        if self.world in ("tool", "capsule") and not grant.scoped:
+            folders.append(Folder("murmur-runtime", str(session.part(RuntimeDir).path), writable=False))
+            for shared in session.host.settings.sandbox.host_paths:
+                if os.path.isdir(path := os.path.abspath(os.path.expanduser(shared.path))):
+                    folders.append(Folder(f"murmur-host{path}", path, writable=shared.access == "write"))
+        return folders
+
+    def _network(self) -> Network | None:
+        if self._gate is None:
+            return None
+        network = Network(self._gate.native, self.grant.hosts)
+        if self.route is not None:
+            network.gateway_authority, network.gateway_prefix = self.route.authority, self.route.prefix
+        return network
+
+    def _log(self, text: str) -> None:
+        if self._logged_bytes < MAX_LOG_BYTES:
+            with open(self.session.paths.made("logs") / f"{self.world}-{self.name}.log", "ab") as log:
+                self._logged_bytes += log.write(text.encode()[: MAX_LOG_BYTES - self._logged_bytes])
+        if self.artifact is None and self.session.parent is None:
+            for line in text.splitlines():
+                self.session.feed.note(line)
+
+
+def check_runnable(label: str, source: Source, world: str, compiled: Compiled) -> None:
+    """Refuse the artifact `label` (`name@version`) unless it fits the served level, and `world`."""
+    check_fit(label, compiled.exports, compiled.imports)
+    if EXPORTS[world] not in compiled.exports:
+        has = ", ".join(compiled.exports) or "nothing"
+        message = f"{source.path} is not a {world}: it exports {has}, not {EXPORTS[world]}"
+        raise CoveyError(BAD_COMPONENT, message, "check its `runtime:`, and the world that it was built for")
+    if unserved := imports.unserved(world, compiled.imports):
+        message = f"{source.path} imports {', '.join(unserved)}, which a {world} is not given"
+        raise CoveyError(BAD_COMPONENT, message, f"build it for the world `{world}`, with WASI 0.2")

@@ -1,0 +1,92 @@
+"""The work of a script capsule: one call of `murmur:capsule/run`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from covey.components.guests import Guest, prepare
+from covey.components.invoke import Invocations
+from covey.session.model import Ending, Problem
+from covey.session.runtime_dir import RuntimeDir
+from covey_workers.component.contract import TRAP, RunScript, ScriptEnded
+from covey_workers.messages import Fault
+from covey_workers.workfiles import PathRefusedError, read_file
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+WORKER_DIED = "E-RUN-065"
+INTERRUPTED = Fault("interrupted", "interrupted: the supervisor died while the script ran")
+
+_TASK_FILES = ("task.md", "input.txt")
+_MAX_TASK_BYTES = 10 << 20
+
+
+class _Attempt(Struct):
+    """Journalled before the script begins, and again with its ending."""
+
+    ending: Ending | None = None
+
+
+class _Script:
+    guest: Guest
+
+    def __init__(self, session: Session) -> None:
+        """Only a place for `stage` to leave the guest."""
+
+
+async def stage(session: Session) -> None:
+    session.part(_Script).guest = await prepare(session, None, "capsule")
+
+
+async def run(session: Session) -> Ending:
+    guest, log, idempotent = session.part(_Script).guest, session.log, session.manifest.idempotent
+    past = log.recall("script", _Attempt)
+    if past is not None and not session.rerun and (past.ending is not None or not idempotent):
+        return past.ending or _failed(INTERRUPTED)
+    if session.request.task is None:
+        _find_task(session)
+    lane = guest.lane(
+        kind="capsule",
+        setup=guest.setup(),
+        results=ScriptEnded,
+        on_start=lambda _: session.part(Invocations).restart(),
+    )
+    result = await lane.call(
+        RunScript(),
+        idempotent=idempotent,
+        timeout=guest.grant.deadline_seconds,
+        on_start=lambda _: log.put("script", _Attempt()),
+    )
+    ending = _failed(result) if isinstance(result, Fault) else Ending("ok", result.result)
+    if ending.result is not None:
+        (session.paths.made("out") / "result.txt").write_bytes(ending.result.encode())
+    log.put("script", _Attempt(ending))
+    return ending
+
+
+def _find_task(session: Session) -> None:
+    for name in _TASK_FILES:
+        with suppress(PathRefusedError):
+            text = read_file(session.paths.workdir, name, _MAX_TASK_BYTES).decode("utf-8-sig", "replace")
+            return session.part(RuntimeDir).write("task.md", text)
+
+
+def _failed(fault: Fault) -> Ending:
+    match fault.code:
+        case "interrupted" | "restart_limit":
+            hint = "a script that says `idempotent: true` is run again instead"
+            problem = Problem(WORKER_DIED, fault.message, hint if fault.code == "interrupted" else None)
+            return Ending("failed", error=problem)
+        case "timeout":
+            hint = "raise capabilities.limits.deadline_seconds"
+            return Ending("trapped", error=Problem(TRAP, f"the script {fault.message}", hint))
+        case code if code in (TRAP, "resource_limit"):
+            return Ending("trapped", error=Problem(TRAP, fault.message))
+        case code:
+            return Ending(
+                "failed", error=Problem(code if code.startswith("E-") else "E-RUN-040", fault.message)
+            )

@@ -1,0 +1,57 @@
+"""The folder in which guests and commands can read about their session."""
+
+from __future__ import annotations
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from covey.home import private_folder
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+
+class RuntimeDir:
+    """`session.part(RuntimeDir)`. It is made when it is first wanted, and removed when the session ends."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @cached_property
+    def path(self) -> Path:
+        session, capsule = self._session, self._session.capsule
+        folder = private_folder(session.paths.runtime)
+        session.on_close.append(lambda: shutil.rmtree(folder.parent, ignore_errors=True))
+        files = {"MURMUR.md": self._overview(), "murmur.yaml": capsule.manifest_text}
+        files |= {f"tools/{tool.bare}/murmur.yaml": tool.manifest_text for tool in capsule.of("tool")}
+        if session.request.task is not None:
+            files["task.md"] = session.request.task
+        for name, text in files.items():
+            _write(folder / name, text)
+        return folder
+
+    def write(self, name: str, text: str) -> None:
+        """Add or replace a file. `name` must not come from a guest unchecked."""
+        _write(self.path / name, text)
+
+    def _overview(self) -> str:
+        manifest = self._session.manifest
+        tools = [f"- {tool.bare}: tools/{tool.bare}/murmur.yaml" for tool in self._session.capsule.of("tool")]
+        tools += [f"- {program}: a program" for program in manifest.capabilities.shell.allow]
+        lines = [
+            f"# {manifest.name} {manifest.version}",
+            "",
+            manifest.description,
+            "",
+            "## Tools",
+            "",
+            *tools,
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(errors="replace"))

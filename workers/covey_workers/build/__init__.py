@@ -1,0 +1,1 @@
+"""Compiles components, once, into the cache."""

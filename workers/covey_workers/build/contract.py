@@ -1,0 +1,96 @@
+"""What the supervisor asks of a build worker, and the cache entry that it leaves.
+
+An entry is `<key>.wasm`, `<key>.cwasm` (its native code) and `<key>.json`, which is written last.
+"""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from covey_workers.messages import Body
+from covey_workers.sandbox.contract import WorkerJail
+
+BAD_COMPONENT = "E-BLD-003"
+GUEST_FOLDER = Path(__file__).with_name("guest")
+
+
+class BuildSetup(Body):
+    cache: str
+    wit: str
+    jail: WorkerJail
+
+
+class Build(Body, kw_only=True):
+    key: str
+    kind: Literal["wasm", "wat", "python"]
+    world: str
+    folder: str
+    """A private copy of the source is in its `source`. The rest of it is scratch space."""
+    entry: str
+    shown: str
+    """The main file as the user knows it."""
+    unloadable: int | None = None
+    """The stamp of an entry that a worker could not load, which must not be reused."""
+
+
+class About(Struct, frozen=True):
+    """What a Python tool's signature and docstring say."""
+
+    description: str = ""
+    input_schema: dict[str, Any] | None = None
+
+
+class Compiled(Body, kw_only=True):
+    imports: dict[str, list[str]]
+    """The functions and resources of each."""
+    exports: dict[str, list[str]]
+    about: About
+    digest: str
+    """Of both files."""
+    sizes: tuple[int, int]
+    stamp: int
+    """The later of the files' times of change."""
+    stem: str = ""
+    """The entry's path without a suffix. It is not stored, so that a cache can be moved."""
+
+    @property
+    def wasm(self) -> Path:
+        return Path(f"{self.stem}.wasm")
+
+    @property
+    def native(self) -> str:
+        return f"{self.stem}.cwasm"
+
+    @property
+    def functions(self) -> dict[str, list[str]]:
+        return self.exports
+
+
+_decode = msgspec.json.Decoder(Compiled).decode
+
+
+def measure(stem: str) -> tuple[tuple[int, int], int]:
+    wasm, native = os.stat(f"{stem}.wasm"), os.stat(f"{stem}.cwasm")
+    return (wasm.st_size, native.st_size), max(wasm.st_mtime_ns, native.st_mtime_ns)
+
+
+def recorded(stem: str) -> Compiled | None:
+    try:
+        with open(f"{stem}.json", "rb") as file:
+            compiled = _decode(file.read())
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    compiled.stem = stem
+    return compiled
+
+
+def cached(stem: str) -> Compiled | None:
+    """The entry, if its files are as they were when it was recorded."""
+    compiled = recorded(stem)
+    try:
+        return compiled if compiled and measure(stem) == (compiled.sizes, compiled.stamp) else None
+    except OSError:
+        return None

@@ -1,0 +1,108 @@
+"""What the supervisor and a worker that runs a component say to each other."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from covey_workers.messages import Body
+from covey_workers.sandbox.contract import WorkerJail
+
+TOOL = "murmur:tool/run@0.2.0"
+CAPSULE = "murmur:capsule/run@0.1.0"
+HTTP = "wasi:http/outgoing-handler@"
+RESULT_FILE = "out/result.txt"
+TRAP = "E-RUN-001"
+GATE_FILE = Path(__file__).with_name("gate.wat")
+
+EXPORTS = {
+    "tool": TOOL,
+    "driver": TOOL,
+    "capsule": CAPSULE,
+    "hook": "murmur:hook/lifecycle@0.9.0",
+    "process-driver": "murmur:driver/process@0.4.0",
+}
+"""The interface that each world exports."""
+
+
+def wasmtime_library() -> str:
+    spec = importlib.util.find_spec("wasmtime")
+    assert spec is not None
+    return os.path.join(os.path.dirname(str(spec.origin)), f"linux-{os.uname().machine}", "_libwasmtime.so")
+
+
+class Folder(Struct):
+    """A preopen: `beneath` in `root`, made if it is missing and reached through no link."""
+
+    name: str
+    root: str
+    beneath: str = ""
+    writable: bool = True
+
+
+class Network(Struct):
+    """Where a guest's HTTP requests may go."""
+
+    gate: str
+    """The compiled component through which they are read and sent."""
+    allow: tuple[str, ...] = ()
+    gateway_authority: str | None = None
+    gateway_prefix: str = ""
+
+
+class GuestSetup(Body, kw_only=True):
+    """A component, and all that it is granted."""
+
+    label: str
+    """Such as `tool 'echo'`."""
+    world: str
+    compiled: str
+    folders: list[Folder] = []
+    env: dict[str, str] = {}
+    network: Network | None = None
+    memory_bytes: int
+    table_elements: int
+    instances: int
+    jail: WorkerJail
+
+
+class RunTool(Body, gc=False):
+    data: str | None = None
+
+
+class RunScript(Body):
+    pass
+
+
+class ScriptEnded(Body):
+    result: str | None = None
+    """What this run wrote to `RESULT_FILE`."""
+
+
+class HostCall(Body):
+    """The guest called an import that the supervisor serves."""
+
+    interface: str
+    function: str
+    arguments: list[Any]
+
+
+class HostValue(Body):
+    value: Any = None
+
+
+class Printed(Body):
+    """What the guest wrote to stdout and stderr."""
+
+    text: str
+
+
+class Unloadable(Body):
+    """The compiled component is gone or damaged. Once it has been rebuilt, the worker exits."""
+
+    path: str
+
+
+GuestAsk = HostCall | Printed | Unloadable

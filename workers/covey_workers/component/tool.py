@@ -1,0 +1,69 @@
+"""Calling `murmur:tool/run`. This is the hot path, so its one argument and its result are laid out by hand."""
+
+import struct
+from urllib.parse import unquote
+
+from covey_workers.component import capi
+from covey_workers.component.capi import address, memory
+from covey_workers.component.contract import TOOL, RunTool
+from covey_workers.component.guest import Guest
+from covey_workers.component.values import lift
+from covey_workers.messages import Attachment, FaultError, ToolResult
+from covey_workers.workfiles import PathRefusedError, read_file
+
+MAX_DATA_PATH_BYTES = 10 << 20
+
+_VALUE = struct.Struct("BNNN")
+_FIELD = struct.Struct("NNBNNN")
+_RESULT = struct.Struct("24xNN8x 24xN16x 24xN16x 24xN16x 24x?23x 24xN16x 24xN16x")
+_PAYLOAD = struct.Struct("8xNN")
+_METADATA, _ATTACHMENTS = (index * capi.FIELD_SIZE + 16 for index in (5, 6))
+
+
+class ToolRunner:
+    """The build checked that `run` has exactly the type which these layouts assume."""
+
+    def __init__(self, guest: Guest) -> None:
+        self._guest = guest
+        self._function = guest.component.function(TOOL, "run")
+        self._text = capi.Cell()
+        self._names = b"data", b"log-path"
+        self._fields = [self._record(data) for data in (0, self._text.at)]
+        self._without, self._with = (_VALUE.pack(capi.RECORD, 2, address(it), 0) for it in self._fields)
+
+    def run(self, request: RunTool) -> ToolResult:
+        argument = self._without
+        if request.data is not None:
+            data, argument = request.data.encode(), self._with
+            _VALUE.pack_into(memory, self._text.at, capi.STRING, len(data), address(data), 0)
+        result: ToolResult = self._guest.call_once(self._function, argument, _read_result)
+        if result.data_path is not None and result.data is None:
+            result.data = self._read_data(result.data_path)
+        return result
+
+    def _record(self, data: int) -> bytes:
+        fields = zip(self._names, (data, 0), strict=True)
+        return b"".join(_FIELD.pack(len(name), address(name), capi.OPTION, at, 0, 0) for name, at in fields)
+
+    def _read_data(self, path: str) -> str:
+        guest = self._guest
+        try:
+            data = read_file(guest.wasi.folders["."], unquote(path), MAX_DATA_PATH_BYTES)
+        except PathRefusedError as error:
+            message = f"{guest.setup.label} gave the data-path '{path[:4096]}', which was not read: {error}"
+            raise FaultError("data_path", message, error.code) from error
+        return data.decode(errors="replace")
+
+
+def _read_result(at: int) -> ToolResult:
+    fields = _PAYLOAD.unpack_from(memory, at)[1]
+    size, start, summary, data, path, truncated, metadata, attachments = _RESULT.unpack_from(memory, fields)
+    return ToolResult(
+        str(memory[start : start + size], "utf-8"),  # type: ignore[arg-type]
+        lift(summary) if summary else None,
+        lift(data) if data else None,
+        lift(path) if path else None,
+        truncated,
+        tuple(lift(fields + _METADATA)) if metadata else (),
+        tuple(Attachment(**each) for each in lift(fields + _ATTACHMENTS)) if attachments else (),
+    )

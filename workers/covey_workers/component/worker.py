@@ -1,0 +1,48 @@
+"""The worker of one tool, driver or script capsule."""
+
+import os
+from contextlib import suppress
+
+from covey_workers.component.contract import (
+    CAPSULE,
+    RESULT_FILE,
+    GuestSetup,
+    RunScript,
+    RunTool,
+    ScriptEnded,
+)
+from covey_workers.component.guest import Guest
+from covey_workers.component.tool import MAX_DATA_PATH_BYTES, ToolRunner
+from covey_workers.link import Boot
+from covey_workers.messages import FaultError
+from covey_workers.workfiles import PathRefusedError, read_file
+
+
+def main(boot: Boot) -> None:
+    setup = boot.setup(GuestSetup)
+    guest = Guest.start(boot, setup)
+    if setup.world == "capsule":
+        guest.link.serve(RunScript, lambda _: _run_script(guest))
+    else:
+        guest.link.serve(RunTool, ToolRunner(guest).run)
+
+
+def _run_script(guest: Guest) -> ScriptEnded:
+    folder = guest.wasi.folders["."]
+    before = _stamp(folder)
+    guest.instantiate().call(CAPSULE, "run")
+    guest.close()
+    if _stamp(folder) in (None, before):
+        return ScriptEnded()
+    try:
+        return ScriptEnded(read_file(folder, RESULT_FILE, MAX_DATA_PATH_BYTES).decode(errors="replace"))
+    except PathRefusedError as error:
+        raise FaultError("E-IO-003", f"{RESULT_FILE} of {guest.setup.label} was not read: {error}") from error
+
+
+def _stamp(folder: int) -> tuple[int, ...] | None:
+    """Tells this run's result from one that an earlier run left in the same work folder."""
+    with suppress(OSError):
+        found = os.stat(RESULT_FILE, dir_fd=folder, follow_symlinks=False)
+        return found.st_ino, found.st_size, found.st_ctime_ns
+    return None
