@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import msgspec
 
 from covey.agent.attachments import attach
 from covey.agent.background import Background
-from covey.agent.conversation import encode, result_line
+from covey.agent.conversation import Line, encode, result_line
 from covey.agent.notice import DeadlineNotice
 from covey.agent.results import Shown, shell_fields, shown
 from covey.agent.timing import Stopwatch
@@ -29,7 +30,7 @@ _TRACED_BY_THE_GATE = ("denied", "protected_path")
 _PHASES = {"shell": "shell", "submit-plan": "plan", "background-command": "background_wait"}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Pending:
     block: Block
     call: Call
@@ -71,11 +72,22 @@ class Calls:
                 while todo and todo[0][0] < end:
                     await self._start(*todo.popleft())
                 while self._out:
-                    await self._settle(self._out[0], await self._out[0].result)
+                    await self._settle(self._out[0], run.history.say)
         finally:
             while self._out:
                 if (handle := self._out.popleft().handle) is not None:
                     handle.cancel()
+
+    async def serve(self, block: Block) -> Line:
+        """Run one call of a harness, which keeps its own conversation. Calls may overlap; ids must differ."""
+        pending = await self._start(block["id"], block)
+        try:
+            return await self._settle(pending, lambda line: None)
+        finally:
+            if pending in self._out:
+                self._out.remove(pending)
+                if pending.handle is not None:
+                    pending.handle.cancel()
 
     def interrupt(self, fault: Fault) -> None:
         """End the running calls that could not be run again. Built-in tools and idempotent ones go on."""
@@ -83,7 +95,7 @@ class Calls:
             if pending.handle is not None and not pending.call.idempotent and not pending.result.done():
                 pending.handle.cancel(fault)
 
-    async def _start(self, index: int, block: Block) -> None:
+    async def _start(self, index: int | str, block: Block) -> _Pending:
         run, session, name = self._run, self._session, str(block.get("name"))
         tool = session.gate.tools.get(name)
         kind = "unknown" if tool is None else tool.kind
@@ -108,6 +120,7 @@ class Calls:
             pending.handle = session.part(Background).submit(run, call, pending.finish)
         else:
             pending.handle = session.gate.submit(call, pending.finish)
+        return pending
 
     async def _unapproved(self, block: Block) -> Fault | None:
         """A provider may flag a call as needing a person's consent."""
@@ -123,8 +136,9 @@ class Calls:
             return None
         return Fault("unapproved", "This call did not run: nobody approved its safety checks.")
 
-    async def _settle(self, pending: _Pending, result: Result) -> None:
-        run, block = self._run, pending.block
+    async def _settle(self, pending: _Pending, keep: Callable[[Line], None]) -> Line:
+        """Wait for the result. `keep` gets its message in the same commit as the trace gets its events."""
+        block, result = pending.block, await pending.result
         view = shown(pending.call.tool, pending.kind, result)
         images: list[Block] = []
         if isinstance(result, ToolResult) and result.attachments:
@@ -137,11 +151,12 @@ class Calls:
         line = result_line(block, view.text, view.is_error, images)
         if not isinstance(result, Fault) and isinstance(block.get("safety_checks"), list):
             line.acknowledged_safety_checks = block["safety_checks"]
-        self._out.popleft()
-        run.history.say(line)
+        self._out.remove(pending)
+        keep(line)
         self._trace(pending, result, view)
         if pending.kind != "skill" and not (isinstance(result, Fault) and not _ran(result)):
             await self._tell_hooks(pending, result, view)
+        return line
 
     def _trace(self, pending: _Pending, result: Result, view: Shown) -> None:
         run, name = self._run, pending.call.tool

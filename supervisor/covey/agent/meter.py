@@ -49,7 +49,7 @@ class _RetryRefusedError(Exception):
 class Meter:
     def __init__(self, session: Session) -> None:
         self.model = model = session.part(Model)
-        window = session.manifest.context.max_tokens or model.context_window
+        window = model.context_window
         room = None if window is None else window - model.max_tokens
         self.window = window
         self.input_budget = min((n for n in (room, model.max_input_tokens) if n is not None), default=None)
