@@ -1,0 +1,4 @@
+name: "__NAME__"
+version: "0.1.0"
+runtime: tool
+idempotent: true  # calling it twice does no harm, so calls may overlap and are rerun after a crash

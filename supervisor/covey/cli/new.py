@@ -1,0 +1,78 @@
+"""`covey new`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from covey.cli.options import PATH, json_option
+from covey.cli.output import say, say_json
+from covey.errors import CoveyError
+from covey.home import shipped
+
+_EXAMPLES = ("repair", "review")
+_LEFT_BY_RUNS = {"__pycache__", "workdir", ".murmur"}
+_HOOK_ADVICE = """To use it, list it under `artifacts:` in a capsule's murmur.yaml:
+
+    - {{name: {name}, runtime: hook, source: {folder}}}
+"""
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["agent", "tool", "hook", "plan", *_EXAMPLES]))
+@click.argument("folder", metavar="[DIR]", type=PATH, required=False)
+@click.option("--name", help="The name in its manifest.  [default: that of DIR]")
+@json_option
+def new(kind: str, folder: Path | None, name: str | None, as_json: bool) -> None:
+    """Write a project that runs into DIR. No file is overwritten.
+
+    \b
+    agent   a model that uses a shell, with a done check
+    tool    a Python function that runs as a wasm component
+    hook    Python functions that see, or refuse, what an agent does
+    plan    a graph of commands that fans out
+    repair  an example: an agent mends a repository until its tests pass
+    review  an example: a lead agent with reviewer children and two hooks
+    """
+    folder = folder or Path(kind if kind in _EXAMPLES else f"my-{kind}")
+    name = _checked(name or _name_from(folder, kind))
+    source = shipped("config") / ("examples" if kind in _EXAMPLES else "templates") / kind
+    files = _files(source, name)
+    if taken := next(
+        (path for path in files if (folder / path).exists() or (folder / path).is_symlink()), None
+    ):
+        raise CoveyError("E-IO-003", f"{folder / taken} is already there", "name a new or empty folder")
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(text.encode())
+    if as_json:
+        say_json({"kind": kind, "name": name, "folder": str(folder.absolute()), "files": list(files)})
+        return
+    say(f"Wrote {folder}: {', '.join(files)}\n")
+    advice = files.get("README.md") or _HOOK_ADVICE.format(name=name, folder=folder)
+    say(advice.replace("    covey ", f"    cd {shlex.quote(str(folder))}\n    covey ", 1).rstrip())
+
+
+def _name_from(folder: Path, kind: str) -> str:
+    """`My_Agent` becomes `my-agent`."""
+    letters = "".join(
+        letter if letter.isascii() and letter.isalnum() else " " for letter in folder.resolve().name
+    )
+    return "-".join(letters.lower().split()) or f"my-{kind}"
+
+
+def _checked(name: str) -> str:
+    from covey.capsule.names import NAME_RULE, RESERVED_TOOLS, is_name
+
+    if not is_name(name) or name in RESERVED_TOOLS:
+        raise CoveyError("E-BLD-001", f"'{name}' cannot be a name", f"give another with --name: {NAME_RULE}")
+    return name
+
+
+def _files(source: Path, name: str) -> dict[str, str]:
+    paths = sorted(path.relative_to(source) for path in source.rglob("*") if path.is_file())
+    return {
+        str(path).replace("__NAME__", name): (source / path).read_bytes().decode().replace("__NAME__", name)
+        for path in paths
+        if _LEFT_BY_RUNS.isdisjoint(path.parts)
+    }
