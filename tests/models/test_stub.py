@@ -12,7 +12,7 @@ import pytest
 
 from covey.stub.running import StubProcess
 from covey.stub.script import Script, Turn
-from support.stub import call, stub  # noqa: F401
+from support.stub import call
 
 LONG = "Grüße " * 30
 RICH = {

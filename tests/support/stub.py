@@ -32,22 +32,26 @@ class Stub(StubThread):
     def wait_held(self, count=1):
         eventually(lambda: self.stats.held >= count)
 
-    def manifest(self, driver="anthropic", *, api_key=None, artifacts=(), inference=None, **more):
-        """An agent's `murmur.yaml`, as data, whose retries are quick."""
-        gateway = {"endpoint": self.url} | ({"api_key": api_key} if api_key else {"keyless": True})
-        return {
-            "name": "agent",
-            "version": "1.0.0",
-            "artifacts": [{"name": f"covey/{driver}", "runtime": "driver", "gateway": gateway}, *artifacts],
-            "inference": {
-                "model": "stub",
-                "max_tokens": 1000,
-                "driver": {"artifact": f"covey/{driver}"},
-                "retry": {"initial_delay_ms": 2},
-                **(inference or {}),
-            },
-            **more,
-        }
+    def manifest(self, driver="anthropic", **options):
+        return agent_manifest(self.url, driver, **options)
+
+
+def agent_manifest(url, driver="anthropic", *, api_key=None, artifacts=(), inference=None, **more):
+    """An agent's `murmur.yaml`, as data, whose retries are quick."""
+    gateway = {"endpoint": url} | ({"api_key": api_key} if api_key else {"keyless": True})
+    return {
+        "name": "agent",
+        "version": "1.0.0",
+        "artifacts": [{"name": f"covey/{driver}", "runtime": "driver", "gateway": gateway}, *artifacts],
+        "inference": {
+            "model": "stub",
+            "max_tokens": 1000,
+            "driver": {"artifact": f"covey/{driver}"},
+            "retry": {"initial_delay_ms": 2},
+            **(inference or {}),
+        },
+        **more,
+    }
 
 
 def _turn(turn):

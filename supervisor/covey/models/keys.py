@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from covey.capsule.manifest import Gateway
 from covey.capsule.model import Capsule
@@ -11,6 +11,8 @@ from covey.capsule.rules import KEY_REFERENCE
 from covey.documents import parse_document, read_text
 from covey.errors import CoveyError
 from covey.home import Home
+
+_SHAPE = "keys go under `credentials:`, each on a line of the form `NAME: 'key'`"
 
 
 class Key(NamedTuple):
@@ -51,9 +53,22 @@ def find_key(artifact: str, gateway: Gateway, environ: Mapping[str, str], home: 
     return key
 
 
+def user_config(home: Home) -> Mapping[str, Any]:
+    """`~/.murmur/config.yaml` as it is now; empty if there is none. It is parsed once for each change."""
+    path = _config(home)
+    try:
+        stat = path.stat()
+    except OSError:
+        return {}
+    return _read_config(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
 def _named(name: str, environ: Mapping[str, str], home: Home) -> Key | None:
-    if value := _credentials(_config(home)).get(name, "").strip():
-        return Key(value, "config")
+    credentials = user_config(home).get("credentials") or {}
+    if not isinstance(credentials, dict) or not isinstance(stored := credentials.get(name) or "", str):
+        raise CoveyError("E-MAN-003", f"credentials.{name} in {_config(home)} is not a string", _SHAPE)
+    if stored.strip():
+        return Key(stored.strip(), "config")
     value = environ.get(name, "").strip()
     return Key(value, "environment") if value else None
 
@@ -62,26 +77,13 @@ def _config(home: Home) -> Path:
     return home.murmur / "config.yaml"
 
 
-def _credentials(path: Path) -> dict[str, str]:
-    try:
-        stat = path.stat()
-    except OSError:
-        return {}
-    return _read_credentials(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
-
-
 @lru_cache(4)
-def _read_credentials(path: Path, version: tuple[int, ...]) -> dict[str, str]:
-    """No error quotes the file, as any line of it may hold a key."""
-    hint = "it should hold `credentials:` and, under that, lines of the form `NAME: 'key'`"
+def _read_config(path: Path, version: tuple[int, ...]) -> Mapping[str, Any]:
     text = read_text(path)
     try:
         document = parse_document(text, str(path)) or {}
-    except CoveyError:
-        raise CoveyError("E-MAN-002", f"{path} is not valid YAML", hint) from None
-    credentials = document.get("credentials") or {} if isinstance(document, dict) else None
-    if not isinstance(credentials, dict) or not all(
-        isinstance(key, str | None) for key in credentials.values()
-    ):
-        raise CoveyError("E-MAN-003", f"credentials in {path} is not a mapping of names to strings", hint)
-    return {name: key or "" for name, key in credentials.items()}
+    except CoveyError:  # its message may quote a line, and any line may hold a key
+        document = None
+    if not isinstance(document, dict):
+        raise CoveyError("E-MAN-002", f"{path} is not a valid YAML mapping", _SHAPE)
+    return document

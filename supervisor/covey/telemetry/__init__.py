@@ -1,0 +1,1 @@
+"""OpenTelemetry export of what the traces record."""
