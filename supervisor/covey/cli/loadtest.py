@@ -143,7 +143,7 @@ def loadtest(**given: Any) -> None:
     _check_usage(given)
     from contextlib import ExitStack
 
-    from covey.cli.progress import _signals as caught_signals
+    from covey.cli.progress import caught_signals
     from covey.loadtest import text, verdict
     from covey.loadtest.driver import Driver
     from covey.loadtest.progress import Progress

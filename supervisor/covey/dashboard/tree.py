@@ -25,7 +25,11 @@ def branches(rows: Sequence[Row], folded: Container[str] = ()) -> Iterator[Branc
         children = below.get(row.id, ())
         yield Branch(row, depth, len(children))
         if children and row.id not in folded:
-            unseen += [(child, depth + 1) for child in reversed(children)]
+            unseen += [(child, depth + 1) for child in sorted(children, key=_sibling_order, reverse=True)]
+
+
+def _sibling_order(row: Row) -> tuple[bool, str]:
+    return row.status is not None, row.id
 
 
 def matching(rows: Sequence[Row], states: Mapping[str, str], wanted: str) -> list[Row]:

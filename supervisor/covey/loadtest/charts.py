@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from covey.loadtest.analysis import MB, cpu_percents
 from covey.loadtest.observed import Attempt, Observed
@@ -50,8 +50,9 @@ def series(levels: Sequence[Observed], cores: int) -> dict[str, Any]:
 
 def timeline(levels: Sequence[Observed], origin: float) -> dict[str, Any]:
     """A row holds one worker at a time, and passes to a new worker when the last is done with it."""
-    spans = _spans([attempt for level in levels for attempt in level.attempts if attempt.worker])
     killed = {kill.worker: kill.at for level in levels for kill in level.kills}
+    placed = (attempt for level in levels for attempt in level.attempts if attempt.worker)
+    spans = _spans([_until_killed(attempt, killed.get(attempt.worker or "")) for attempt in placed])
     lives = {worker: [at, at] for worker, at in killed.items()}
     for span in spans:
         life = lives.setdefault(span.worker, [span.began, span.ended])
@@ -72,7 +73,9 @@ def timeline(levels: Sequence[Observed], origin: float) -> dict[str, Any]:
 
 def _over_time(levels: Sequence[Observed], origin: float, secs: float) -> dict[str, Any]:
     runs = [run for level in levels for run in level.runs]
-    count = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, len(runs) // _RUNS_PER_BUCKET))
+    # Runs that start together end together, so a bucket shorter than a run would show only that rhythm.
+    longest = spread([0, *(run.latency for run in runs)]).p95 / 1000 or secs
+    count = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, len(runs) // _RUNS_PER_BUCKET, int(secs / longest)))
     width = secs / count
     latencies: dict[int, list[float]] = defaultdict(list)
     failed = [0] * count
@@ -88,6 +91,13 @@ def _over_time(levels: Sequence[Observed], origin: float, secs: float) -> dict[s
         "completed": [(at, len(latencies.get(bucket, ())) / width) for bucket, at in enumerate(middles)],
         "failed": [(at, number / width) for at, number in zip(middles, failed, strict=True)],
     }
+
+
+def _until_killed(attempt: Attempt, at: float | None) -> Attempt:
+    """A call that is safe to repeat goes on elsewhere, as the same attempt. Its first worker's bar ends."""
+    if at is None or attempt.ended <= at:
+        return attempt
+    return structs.replace(attempt, ended=max(at, attempt.started), cause=attempt.cause or "killed")
 
 
 def _spans(attempts: list[Attempt]) -> list[Span]:

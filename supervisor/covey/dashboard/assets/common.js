@@ -28,7 +28,8 @@ function duration(ms) {
 
 const tag = (colour, text) => el(`span.tag.${colour}`, text);
 const figure = (text) => el("td.number", text);
-const tile = (label, value, note) => el("div.card", el("span.hint", label), el("b", value), el("span.hint", note));
+const tile = (label, value, note) =>
+  el("div.card", el("span.hint", label), el("b", value), Object.assign(el("span.hint", note), { title: note }));
 
 /** `parts` are pairs of a colour and a size; a full bar stands for `whole`. */
 function bar(parts, whole, spec = "div.bar") {

@@ -7,7 +7,8 @@ const UNLOGGED = new Set(["event_type", "event_id", "parent_id", "session_id", "
 function logLine(event) {
   const time = new Date(event.timestamp).toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 });
   const fields = Object.entries(event).filter(([name, value]) => !UNLOGGED.has(name) && value !== null && value !== "");
-  const text = fields.map(([name, value]) => `${name}=${typeof value === "string" ? value : JSON.stringify(value)}`).join(" ");
+  const shown = (value) => (typeof value === "string" ? value.replace(/^[a-z]{3}_[0-9a-f]{24}(?=[0-9a-f]{8}$)/, "") : JSON.stringify(value));
+  const text = fields.map(([name, value]) => `${name}=${shown(value)}`).join(" ");
   const bad = event.error != null || event.status === "failed";
   return el(bad ? "div.bad" : "div", el("span.muted", `${time} `), el("b", event.event_type), ` ${text.slice(0, 600).replace(/\s+/g, " ")}`);
 }
@@ -37,7 +38,8 @@ class SessionView {
   }
 
   showDetail(detail) {
-    patch($("detail-head"), [el("h2", detail.name), el("code.muted", detail.session_id), stateTag(detail), el("span.push", budget(detail))]);
+    const spent = budget(detail);
+    patch($("detail-head"), [el("h2", detail.name), el("code.muted", detail.session_id), stateTag(detail), el("span.head.push", ...(spent ? [el("span.hint", "tokens"), spent] : []))]);
     const { task, result, error } = detail.texts;
     patch($("texts"), captioned({ ...(task && { Task: task }), ...(result && { Result: result }), ...(error && { Error: error }) }));
   }

@@ -105,8 +105,8 @@ function showStatus(status, now) {
 
 async function refresh() {
   const turn = ++newest;
-  const window = { sessions: sessionPages.offset, workers: workerPages.offset, size: PAGE_SIZE };
-  const answer = await (await ask("overview", { ...window, find: $("filter").value, folded: [...folded].slice(-100) })).json();
+  const shown = { sessions: sessionPages.offset, workers: workerPages.offset, size: PAGE_SIZE };
+  const answer = await (await ask("overview", { ...shown, find: $("filter").value, folded: [...folded].slice(-100) })).json();
   if (turn !== newest) return;
   // A new daemon may have cut the trace's tail, so it is read afresh.
   if (view && daemonPid !== answer.status.pid) view = new SessionView(view.id);

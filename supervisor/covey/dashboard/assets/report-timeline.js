@@ -2,9 +2,10 @@
 // Steps per worker. Chart.js draws the axes and the kills; the bars are painted here, as there may be 30,000.
 
 function timeline({ spans, kills, rows, cut }, timeAxis) {
-  const colours = { run: tone("blue"), failed: tone("amber"), start: tone("violet") };
+  const colours = { run: tone("blue"), failed: tone("amber"), start: tone("teal") };
   const advice = `${cut ? "Only the first bars are drawn. " : ""}Drag to zoom. A row passes to a new worker when one ends.`;
   const canvas = $("timeline");
+  const marks = kills.map(([x, y, worker]) => ({ x, y, worker }));
   let drag = null;
 
   function paint({ ctx, chartArea: area, scales: { x, y } }) {
@@ -27,12 +28,12 @@ function timeline({ spans, kills, rows, cut }, timeAxis) {
   }
 
   $("timeline-box").style.height = `${Math.max(120, Math.min(520, 50 + 5 * rows))}px`;
-  const crosses = { pointStyle: "crossRot", pointRadius: 6, pointHoverRadius: 8, borderWidth: 3, borderColor: tone("red") };
+  const crosses = { pointStyle: "crossRot", pointRadius: 6, pointHoverRadius: 8, borderWidth: 3, clip: false, borderColor: tone("red") };
   const chart = new Chart(canvas, {
     type: "scatter",
-    data: { datasets: [{ label: "killed", data: kills.map(([x, y, worker]) => ({ x, y, worker })), ...crosses }] },
+    data: { datasets: [{ label: "killed", data: marks, ...crosses }] },
     options: {
-      scales: { x: timeAxis, y: { display: false, reverse: true, min: -0.5, max: Math.max(rows, 1) - 0.5 } },
+      scales: { x: { ...timeAxis }, y: { display: false, reverse: true, min: -0.5, max: Math.max(rows, 1) - 0.5 } },
       plugins: { legend: { display: false }, tooltip: { callbacks: { label: ({ raw }) => `${raw.worker} killed` } } },
     },
     plugins: [{ id: "spans", beforeDatasetsDraw: paint }],
@@ -40,6 +41,7 @@ function timeline({ spans, kills, rows, cut }, timeAxis) {
 
   function zoom(min, max) {
     Object.assign(chart.options.scales.x, { min, max });
+    chart.data.datasets[0].data = marks.filter(({ x }) => min <= x && x <= max);
     $("unzoom").hidden = min === timeAxis.min && max === timeAxis.max;
     chart.update();
   }
@@ -54,7 +56,6 @@ function timeline({ spans, kills, rows, cut }, timeAxis) {
     return `${worker}: ${what}, ${duration(1000 * (ended - began))}`;
   }
 
-  timeAxis = { ...timeAxis };
   canvas.onpointerdown = (event) => {
     drag = { from: event.offsetX, to: event.offsetX };
     canvas.setPointerCapture(event.pointerId);

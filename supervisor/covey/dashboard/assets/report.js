@@ -4,7 +4,7 @@
 const { results, series, load } = JSON.parse($("data").textContent);
 const sweep = results.levels.length > 1;
 const trio = (spread) => figure(spread ? [spread.p50, spread.p95, spread.p99].map(number).join(" / ") : "–");
-const split = (queue, start, run) => [["grey", queue], ["violet", start], ["blue", run]];
+const split = (queue, start, run) => [["grey", queue], ["teal", start], ["blue", run]];
 const unit = (text) => ({ title: { display: true, text } });
 const timeAxis = () => ({
   min: 0, max: series.secs, ticks: { maxTicksLimit: 8, includeBounds: false, callback: (secs) => `${+secs.toFixed(3)} s` },
@@ -83,7 +83,7 @@ function showSweep() {
 
 function showPath(path) {
   const [queue, start, run] = ["queue_ms", "start_ms", "run_ms"].map((part) => sum(path.steps.map((hop) => hop[part])));
-  const parts = [["green", path.launch_ms], ...split(queue, start, run), ["amber", path.finish_ms]];
+  const parts = [["amber", path.launch_ms], ...split(queue, start, run), ["violet", path.finish_ms]];
   const names = ["launch", "queueing", "worker start", "run", "finish"];
   $("path-bar").append(bar(parts, path.total_ms, "div.bar.thick"));
   $("path-parts").append(...parts.map(([colour, size], index) => tag(colour, `${names[index]} ${duration(size)}`)));

@@ -1,0 +1,214 @@
+"""The pure parts of a load test, on made-up observations whose answers are known."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from covey.loadtest import charts, levels, verdict
+from covey.loadtest.analysis import analyse
+from covey.loadtest.bottleneck import Signs, limited_by
+from covey.loadtest.critical import critical_path
+from covey.loadtest.observed import Attempt, Kill, Level, Observed, Run, Sample
+from covey.loadtest.pacing import pace
+from covey.loadtest.shapes import SHAPES, shaped
+from covey.loadtest.stats import knee, past_the_knee, percentile, spread
+
+
+def attempt(
+    step, ready, ended, *, started=None, item=None, cause=None, worker="w1", start_secs=0, session="s"
+):
+    return Attempt(
+        session, step, item, worker, cause, ready, ready if started is None else started, ended, start_secs
+    )
+
+
+def observed(latencies, *, concurrency=1, secs=10, failed=0, **more):
+    runs = [Run(f"s{index}", 0, latency) for index, latency in enumerate(latencies)]
+    runs += [Run("bad", 0, 0.001, "E-RUN-040", "it broke", "a")] * failed
+    samples = [Sample(0, 1 << 20, 0, 0, 0, 0, 0.5), Sample(secs, 64 << 20, 3, secs / 2, 1, secs / 2, 0.5)]
+    return Observed(Level(concurrency=concurrency), 0, secs, runs, samples=samples, **more)
+
+
+def results_of(*seen):
+    return analyse(seen, {}, 2, name="test", model=None, seed=0, interrupted=False)
+
+
+def test_the_percentiles_of_one_to_a_hundred_milliseconds_are_their_own_names():
+    found = spread(number / 1000 for number in range(100, 0, -1))
+    assert (found.p50, found.p95, found.p99, found.mean, found.max) == (50, 95, 99, 50.5, 100)
+
+
+@given(st.lists(st.integers(), min_size=1), st.integers(1, 100))
+def test_a_percentile_is_the_least_value_that_covers_its_share(values, percent):
+    found = percentile(sorted(values), percent)
+    assert sum(value < found for value in values) * 100 < percent * len(values)
+    assert sum(value <= found for value in values) * 100 >= percent * len(values)
+
+
+@pytest.mark.parametrize(
+    ("curve", "index", "stop"),
+    [
+        ([10, 20, 40], None, False),
+        ([10, 20, 21], 1, False),
+        ([10, 20, 21, 20], 1, True),
+        ([10, 40, 12, 5], 1, True),
+        ([10], None, False),
+        ([0], None, True),
+    ],
+)
+def test_the_knee_is_where_more_concurrency_stops_helping(curve, index, stop):
+    assert (knee(curve), past_the_knee(curve)) == (index, stop)
+
+
+def test_the_critical_path_follows_dependencies_and_not_whatever_ended_meanwhile():
+    graph = {"slow": ["first"], "quick": ["first"], "skipped": ["slow"], "join": ["quick", "skipped"]}
+    attempts = [
+        attempt("first", 1, 2, started=1.5, start_secs=0.25),
+        attempt("quick", 2, 3),
+        attempt("slow", 2, 3, item=0),
+        attempt("slow", 2, 4, item=1, started=3, cause="failed"),
+        attempt("slow", 4, 5, item=1),
+        attempt("unrelated", 1, 5.25),
+        attempt("join", 5.5, 6),
+    ]
+    path = critical_path(Run("s", 0, 8), attempts, graph)
+    hops = [(hop.step_id, hop.queue_ms, hop.start_ms, hop.run_ms) for hop in path.steps]
+    assert hops == [("first", 250, 250, 500), ("slow", 1000, 0, 2000), ("join", 500, 0, 500)]
+    assert (path.launch_ms, path.finish_ms, path.total_ms) == (1000, 2000, 8000)
+
+
+def test_an_agents_critical_path_takes_the_slowest_of_calls_that_overlap():
+    attempts = [attempt("model", 0, 1), attempt("a", 1, 2), attempt("b", 1, 3), attempt("model", 3, 4)]
+    assert [hop.step_id for hop in critical_path(Run("s", 0, 4), attempts, None).steps] == [
+        "model",
+        "b",
+        "model",
+    ]
+
+
+@given(st.sampled_from(list(SHAPES)), st.lists(st.integers(1, 1000), min_size=1, max_size=40))
+def test_with_no_waiting_the_critical_path_is_the_longest_path(shape, secs):
+    graph = {step["id"]: step["depends_on"] for step in shaped(shape, len(secs), {})["steps"]}
+    attempts = {}
+    for (step, needs), took in zip(graph.items(), secs, strict=True):
+        ready = max((attempts[need].ended for need in needs), default=0)
+        attempts[step] = attempt(step, ready, ready + took)
+    longest = max(one.ended for one in attempts.values())
+    path = critical_path(Run("s", 0, longest), list(attempts.values()), graph).steps
+    assert sum(hop.run_ms for hop in path) == 1000 * longest
+    assert all(above.step_id in graph[below.step_id] for above, below in itertools.pairwise(path))
+
+
+@pytest.mark.parametrize(
+    ("shape", "needs"),
+    [
+        ("wide", [[], [], [], []]),
+        ("chain", [[], ["s0"], ["s1"], ["s2"]]),
+        ("diamond", [[], ["s0"], ["s0"], ["s1", "s2"]]),
+        ("tree", [[], ["s0"], ["s0"], ["s1"]]),
+    ],
+)
+def test_each_shape_has_its_edges(shape, needs):
+    assert [step["depends_on"] for step in shaped(shape, 4, {})["steps"]] == needs
+
+
+def test_a_sweep_doubles_and_does_whole_rounds():
+    assert levels.swept([12], None) == [1, 2, 4, 8, 12]
+    assert levels.swept([], 6) == [1, 2, 4, 6]
+    assert [level.runs for level in levels.closed([1, 3, 16], None, None)] == [20, 21, 64]
+
+
+@pytest.mark.parametrize(
+    ("kind", "signs"),
+    [
+        ("failures", {"failed_share": 0.9, "host_share": 1, "cpu_share": 1}),
+        ("memory", {"memory_free_share": 0.01}),
+        ("memory", {"caps": {"memory"}}),
+        ("supervisor", {"supervisor_share": 0.95}),
+        ("cpu", {"host_share": 0.99, "cpu_share": 0.9}),
+        ("other_processes", {"host_share": 0.99, "cpu_share": 0.2, "queue": 0.4}),
+        ("slots", {"caps": {"sessions.slots"}, "launch": 0.6}),
+        ("workers", {"caps": {"workers.replicas"}, "queue": 0.6}),
+        ("queueing", {"queue": 0.6}),
+        ("worker_start", {"start": 0.5, "launch": 0.2}),
+        ("session_start", {"start": 0.2, "launch": 0.5}),
+        ("offered_load", {"open_loop": True}),
+        ("model", {"model": 0.9}),
+        ("steps", {"caps": {"workers.replicas"}, "host_share": 0.99, "cpu_share": 0.1}),
+    ],
+)
+def test_each_limit_is_told_from_its_signs(kind, signs):
+    assert limited_by(Signs(cores=2, **signs)).kind == kind
+
+
+def test_quick_failures_flatter_neither_latency_nor_throughput():
+    found = results_of(
+        observed([1, 2, 3], failed=7, attempts=[attempt("a", 0, 1, cause="timeout", session="bad")])
+    )
+    assert (found.runs_completed, found.runs_failed, found.runs_per_sec, found.latency_ms.p50) == (
+        3,
+        7,
+        0.3,
+        2000,
+    )
+    assert [(one.cause, one.runs, one.attempts) for one in found.failures] == [("timeout", 7, 1)]
+    assert (found.peak_memory_mb, found.mean_cpu_percent) == (64, 50)
+
+
+def test_a_sweep_counts_every_level_and_shows_its_knee():
+    found = results_of(
+        observed([1] * 10), observed([2] * 20, concurrency=2), observed([4] * 21, concurrency=4)
+    )
+    assert (found.knee, found.runs_completed, found.runs_per_sec, found.latency_ms.p50) == (2, 51, 2, 2000)
+
+
+@pytest.mark.parametrize(
+    ("now", "missed"),
+    [
+        (observed([1.05] * 19), []),
+        (observed([1.2] * 20), ["p50_ms", "p95_ms"]),
+        (observed([1] * 17), ["runs_per_sec"]),
+        (observed([1] * 20, failed=1), ["failed_percent"]),
+        (observed([], failed=1), ["runs_per_sec", "p50_ms", "p95_ms", "failed_percent"]),
+    ],
+)
+def test_only_a_change_past_the_tolerance_is_a_regression(now, missed):
+    found = results_of(now)
+    verdict.judge(found, {}, results_of(observed([1] * 20)).levels, 10)
+    assert [check.name.split()[0] for check in found.checks if not check.passed] == missed
+    assert found.passed == (not missed)
+
+
+def test_an_open_loop_that_falls_behind_keeps_the_intended_starts():
+    async def run(intended):
+        starts.append(intended - began)
+        time.sleep(0.02)  # noqa: ASYNC251
+
+    async def prepare():
+        return run
+
+    starts, began = [], time.monotonic()
+    asyncio.run(pace(Level(rate=1000, duration=0.0045), began, prepare))
+    assert starts == pytest.approx([0, 0.001, 0.002, 0.003, 0.004], abs=1e-6)
+
+
+def test_the_timeline_reuses_rows_and_ends_a_bar_at_its_kill():
+    attempts = [attempt("a", 0, 2), attempt("b", 1, 9, worker="w2"), attempt("c", 3, 4, worker="w3")]
+    drawn = charts.timeline([observed([], attempts=attempts, kills=[Kill(5, "w2")])], 0)
+    assert [(span.row, span.ended, span.kind) for span in drawn["spans"]] == [
+        (0, 2, "run"),
+        (1, 5, "failed"),
+        (0, 4, "run"),
+    ]
+    assert drawn["kills"] == [(5, 1, "w2")]
+
+
+def test_a_crowded_timeline_is_merged_and_loses_no_attempt():
+    count = 2 * charts.MAX_SPANS
+    drawn = charts.timeline([observed([], attempts=[attempt("a", at, at + 1) for at in range(count)])], 0)
+    assert len(drawn["spans"]) <= charts.MAX_SPANS
+    assert sum(span.count for span in drawn["spans"]) == count
