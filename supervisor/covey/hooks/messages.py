@@ -1,5 +1,6 @@
 """Conversion between the conversation's messages and those of `murmur:hook/lifecycle`."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,13 @@ from covey.hooks.seam import Declined, Message
 from covey_workers.hook.contract import HookMessage, Insertion
 
 TOOL_MARK = "__murmur_tool_msg__"
+MAX_PAGE = 100
+
+_BLOCK_FIELDS: dict[str, dict[str, type]] = {
+    "text": {"text": str},
+    "tool_call": {"id": str, "name": str, "input": dict},
+    "image": {"source": dict},
+}
 
 
 def to_hook(message: Message) -> HookMessage:
@@ -30,6 +38,21 @@ def to_hook(message: Message) -> HookMessage:
     )
 
 
+def page(record: Sequence[Message], cursor: str | None, limit: int) -> dict[str, Any] | None:
+    """A `message-page`, or None for a bad cursor. It counts the messages still unread, so appends keep it valid."""
+    end = len(record)
+    if cursor is not None:
+        if not re.fullmatch(r"[0-9]{1,10}", cursor) or int(cursor) > end:
+            return None
+        end = int(cursor)
+    start = max(0, end - min(max(limit, 1), MAX_PAGE))
+    return {
+        "messages": [to_hook(message) for message in reversed(record[start:end])],
+        "next_cursor": str(start) if start else None,
+        "total": len(record),
+    }
+
+
 def from_hook(
     returned: Iterable[HookMessage], arm: Insertion, handed: Sequence[Message], mint: Callable[[], str]
 ) -> list[Message]:
@@ -41,7 +64,7 @@ def from_hook(
         if message is None:
             continue
         original = known.get(item.id) if item.id else None
-        if original is not None and all(original.get(key, False) == value for key, value in message.items()):
+        if original is not None and _body(to_hook(original)) == message:
             messages.append(original)
             continue
         message |= {"id": item.id or mint(), "inserted_by": arm}
@@ -51,13 +74,18 @@ def from_hook(
     return messages
 
 
+def speaker(item: HookMessage) -> str:
+    """The role of a message that is no tool result. Drivers know only these two."""
+    return "assistant" if item.role == "assistant" else "user"
+
+
 def _body(item: HookMessage) -> Message | None:
     try:
         value = msgspec.json.decode(item.content)
     except (msgspec.DecodeError, RecursionError):
         value = None
     if item.role != "tool":
-        return {"role": item.role, "content": _blocks(value, item.content)}
+        return {"role": speaker(item), "content": _blocks(value, item.content)}
     if not isinstance(value, dict) or value.get(TOOL_MARK) is not True:
         return None
     call_id, body = value.get("tool_call_id"), value.get("body")
@@ -72,9 +100,16 @@ def _body(item: HookMessage) -> Message | None:
 
 
 def _blocks(value: Any, text: str) -> list[Any]:
-    if isinstance(value, list) and all(isinstance(block, dict) for block in value):
+    if isinstance(value, list) and value and all(map(_is_block, value)):
         return value
     return [{"type": "text", "text": value if isinstance(value, str) else text}]
+
+
+def _is_block(value: Any) -> bool:
+    """An array of anything else, such as `[1, 2]`, is text that happens to be JSON."""
+    if not isinstance(value, dict) or not isinstance(kind := value.get("type"), str):
+        return False
+    return all(isinstance(value.get(key), wanted) for key, wanted in _BLOCK_FIELDS.get(kind, {}).items())
 
 
 def _call_ids(message: Message) -> set[str]:

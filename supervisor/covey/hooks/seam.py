@@ -25,11 +25,12 @@ class Question:
 
 @dataclass(frozen=True)
 class Inferred:
-    """The answer to a `Question`. The hook worker counts the tokens of both JSON texts."""
+    """The answer to a `Question`. The hook is told the tokens of both JSON texts."""
 
     model: str
     request_json: str
     response_json: str
+    """In the driver's form: an object whose `content` is the blocks."""
 
 
 class Agent(Protocol):

@@ -11,12 +11,23 @@ MAX_OVERFLOW = 3
 KEPT_BESIDE_SUMMARY = 0.75
 """The share of the budget that stays verbatim when the rest is to hold a summary."""
 
+_EXPLAINED = {
+    "no_budget": "seeds have no budget; set context.max_tokens, and context.seed_budget above 0",
+    "message_over_budget": "one message is over the budget; shorten it, or raise context.seed_budget",
+    "overflow_over_limit": "it is several times the budget; shorten it, or raise context.seed_budget",
+    "unresolved_tool_call": "its tool calls and results do not pair up",
+}
+
 
 @dataclass(frozen=True)
 class Rejected:
     """The task starts with no seed."""
 
     reason: str
+
+    @property
+    def explained(self) -> str:
+        return _EXPLAINED.get(self.reason, self.reason)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,15 @@ def fit_seed(
     if overflow <= margin * budget:
         return Fit(drop)
     return Fit(drop, _cut(messages, tokens, budget * KEPT_BESIDE_SUMMARY))
+
+
+def fit_beside_summary(
+    messages: Sequence[Message], tokens: Sequence[int], budget: int
+) -> list[Message] | None:
+    """The summary that heads `messages`, with the newest of the rest that fit; None if it is too long itself."""
+    if tokens[0] > budget:
+        return None
+    return [messages[0], *messages[1 + _cut(messages[1:], tokens[1:], budget - tokens[0]) :]]
 
 
 def _cut(messages: Sequence[Message], tokens: Sequence[int], room: float) -> int:

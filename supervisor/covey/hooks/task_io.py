@@ -1,10 +1,11 @@
 """The text of the task in scope, which `murmur:task-io/read` serves in byte windows."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal
 
-from covey_workers.hook.contract import InputForm, IoError
-
-Subject = InputForm | Literal["output"]
+Subject = Literal["as-given", "original", "output"]
+IoError = Literal["not-granted", "no-task", "no-output", "out-of-range"]
 
 
 class TaskIoError(Exception):
@@ -12,38 +13,50 @@ class TaskIoError(Exception):
 
     def __init__(self, case: IoError) -> None:
         super().__init__(case)
-        self.case: IoError = case
+        self.case = case
+
+
+class _Text:
+    """Encoded on first use, so that text which no hook reads costs nothing."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @cached_property
+    def utf8(self) -> bytes:
+        return self._text.encode(errors="replace")
+
+
+Scope = Mapping[Subject, _Text]
+"""What could be read at one moment. It never changes, so an async hook sees the attempt of its event."""
+
+NO_TASK: Scope = {}
 
 
 class TaskIo:
     """The session's one copy of the task and its result. Only the window asked for leaves it."""
 
     def __init__(self) -> None:
-        self._texts: dict[Subject, str | bytes] = {}
+        self.scope = NO_TASK
 
     def begin_attempt(self, original: str, as_given: str) -> None:
         """Put a task in scope. The last attempt's output goes, so no hook judges a stale result."""
-        self._texts = {"original": original, "as-given": as_given}
+        self.scope = {"original": _Text(original), "as-given": _Text(as_given)}
 
     def record_output(self, text: str) -> None:
         """Keep the attempt's result. With no task in scope there is nothing it could belong to."""
-        if self._texts:
-            self._texts["output"] = text
+        if self.scope:
+            self.scope = {**self.scope, "output": _Text(text)}
 
     def end_task(self) -> None:
         """Take the task out of scope."""
-        self._texts = {}
+        self.scope = NO_TASK
 
-    def encoded(self, subject: Subject) -> bytes:
-        """The UTF-8 of `subject`, encoded on first use so that unread text costs nothing."""
-        if not self._texts:
-            raise TaskIoError("no-task")
-        text = self._texts.get(subject)
-        if text is None:
-            raise TaskIoError("no-output")
-        if isinstance(text, str):
-            text = self._texts[subject] = text.encode(errors="replace")
-        return text
+
+def encoded(scope: Scope, subject: Subject) -> bytes:
+    if subject not in scope:
+        raise TaskIoError("no-output" if scope else "no-task")
+    return scope[subject].utf8
 
 
 def window(text: bytes, offset: int, max_bytes: int) -> str:

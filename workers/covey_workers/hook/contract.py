@@ -4,16 +4,21 @@ The events mirror the records of `murmur:hook/lifecycle` field by field, so the 
 of them to the guest by one rule.
 """
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from msgspec import Struct
 
+from covey_workers.component.contract import EXPORTS
 from covey_workers.messages import Body
 
 Arm = Literal["none", "replace-context", "write-manifests", "artifact", "reopen-task", "seed-context", "deny"]
 Insertion = Literal["replace-context", "seed-context"]
-InputForm = Literal["as-given", "original"]
-IoError = Literal["not-granted", "no-task", "no-output", "out-of-range"]
+
+LIFECYCLE = EXPORTS["hook"]
+RETURNED_ERROR = "hook_error"
+"""The code of the `Fault` for a hook that returned `err`, and so still has its state."""
+TRAPPED = "hook_trapped"
+"""The code of the `Fault` for a hook that trapped. Its next event goes to a fresh instance."""
 
 
 class HookMessage(Struct, frozen=True):
@@ -57,12 +62,15 @@ class Event(Body):
 
     function: ClassVar[str]
     """The lifecycle function that receives it, which is also its name as a `binding`."""
+    honours: ClassVar[Arm] = "none"
+    """The one arm besides `none` that has an effect. `deny` has one only before a call."""
 
 
 class Stage(Event):
     """The capsule is being staged."""
 
     function = "on-stage"
+    honours = "write-manifests"
     shell_allow: list[str]
 
 
@@ -81,6 +89,7 @@ class TaskStart(Event):
     """A task is about to start."""
 
     function = "on-task-start"
+    honours = "seed-context"
     task_id: str
     context_id: str
     source: str
@@ -94,6 +103,7 @@ class Inference(Event):
     """A model's response was parsed. `prompt`, `output` and `tools` are JSON text."""
 
     function = "on-inference"
+    honours = "artifact"
     turn: int
     input_tokens: int
     output_tokens: int
@@ -132,6 +142,7 @@ class Compaction(Event):
     """The context has to shrink. `threshold` is the measured share of the input budget."""
 
     function = "on-compaction"
+    honours = "replace-context"
     messages: list[HookMessage]
     session_tokens: int
     threshold: float
@@ -143,6 +154,7 @@ class TaskEnd(Event):
     """An attempt at a task has ended."""
 
     function = "on-task-end"
+    honours = "reopen-task"
     task_id: str
     exit_status: str
 
@@ -169,13 +181,19 @@ class Output(Body):
     manifests: list[ToolManifest] = []
 
 
+AnyEvent = Stage | SessionStart | TaskStart | Inference | ToolCall | Shell | Compaction | TaskEnd | SessionEnd
+FUNCTIONS: tuple[str, ...] = tuple(event.function for event in get_args(AnyEvent))
+
+
+class Instantiate(Body):
+    """Make the session's instance now, so that a hook that cannot run refuses the launch."""
+
+
 class Count(Body):
-    """To the worker: count the tokens of each text, which the supervisor's loop must not do."""
+    """To the tokenizer: count the tokens of each text."""
 
     texts: list[str]
 
 
 class Counts(Body):
-    """The result of `Count`."""
-
     tokens: list[int]
