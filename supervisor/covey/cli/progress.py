@@ -22,7 +22,7 @@ _BAR_AFTER_SECS = 0.2  # a short run is over before Rich has been imported
 
 def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] | None = None) -> Outcome:
     """Wait for a session to end. One SIGINT or SIGTERM cancels it, and a second kills it."""
-    with _signals() as caught, ExitStack() as stack:
+    with caught_signals() as caught, ExitStack() as stack:
         view, answered = _View(stack), 0
         for update in covey.watch(session_id, every=0.05):
             if len(caught) > answered:
@@ -36,7 +36,7 @@ def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] |
 
 
 @contextmanager
-def _signals() -> Iterator[list[int]]:
+def caught_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     numbers = [
         number
@@ -100,3 +100,6 @@ class _Bar:
 
 def _summary(progress: Progress) -> str:
     return f"{progress.settled:,} of {progress.total:,} settled, {progress.running} running, {progress.failed} failed"
+
+
+_signals = caught_signals

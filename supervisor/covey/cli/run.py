@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covey.cli import options
-from covey.cli.output import complain, exit_code, say, say_json
+from covey.cli.output import EXIT_CODES, complain, exit_code, say, say_json
 
 if TYPE_CHECKING:
     from covey.session.model import Outcome
@@ -80,7 +80,7 @@ def conclude(outcome: Outcome, as_json: bool) -> None:
     if outcome.error is not None:
         complain(outcome.error.error())
     if not as_json:
-        if outcome.result and outcome.error is None and sys.stdout.isatty():
+        if outcome.result and outcome.status in EXIT_CODES and sys.stdout.isatty():
             say(f"\n{outcome.result.rstrip()}\n")
         say(f"status:  {outcome.status or outcome.state}")
     sys.exit(exit_code(outcome.status))

@@ -55,6 +55,8 @@ class Spawning:
             self.launch.channel.shutdown(socket.SHUT_WR)
 
     def _write(self) -> None:
+        if self.gone.done():
+            return
         channel, blocked = self.launch.channel, False
         try:
             while self._kills:

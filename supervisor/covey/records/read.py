@@ -17,7 +17,7 @@ def read_events(path: Path) -> Iterator[Event]:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if line.endswith(b"\n"):
-                    yield _event(line, path, number)
+                    yield parse_event(line, path, number)
     except OSError as error:
         raise CoveyError("E-IO-001", f"cannot read {path}: {error.strerror}") from error
 
@@ -32,7 +32,7 @@ def tree_traces(root: Path) -> list[Path]:
     return paths
 
 
-def _event(line: bytes, path: Path, number: int) -> Event:
+def parse_event(line: bytes, path: Path, number: int) -> Event:
     try:
         event = _decode(line)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

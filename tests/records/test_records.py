@@ -1,0 +1,92 @@
+"""The journal, the trace and its seal."""
+
+import sqlite3
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from covey import Covey, CoveyError
+from covey.ids import new_id
+from covey.records.journal import FORMAT, Journal, Row
+from covey.records.recorder import Log, Recorder
+from covey.records.verify import verify_trace
+from support.plans import bash
+from support.waiting import events
+
+
+def test_ids_are_version_7_uuids_that_sort_in_the_order_made():
+    ids = [new_id("evt") for _ in range(20_000)]
+    assert ids == sorted(set(ids))
+    assert {uuid.UUID(made[4:]).version for made in ids} == {7}
+
+
+def life(folder, failures=None):
+    """A session's log, as a new supervisor would open it."""
+    recorder = Recorder(Journal(folder / "journal.sqlite"), lambda: None)
+    fresh = Row(None, "ses_1", None, None, "n", "1", "", "plan", "", str(folder), 0, 0, b"")
+    return recorder, Log(recorder, next(iter(recorder.journal.rows()), fresh), (failures or []).append)
+
+
+@given(lives=st.lists(st.tuples(st.integers(0, 4), st.binary(max_size=40)), min_size=1, max_size=4))
+def test_after_any_crash_trace_and_journal_hold_just_what_was_committed(tmp_path_factory, lives):
+    folder, committed = tmp_path_factory.mktemp("records"), 0
+    for commits, debris in [*lives, (1, b"")]:
+        recorder, log = life(folder)
+        assert list(log.recall_all("n/", int).values()) == list(range(committed))
+        for _ in range(commits):
+            log.trace.event("note", None, {"n": committed})
+            log.put(f"n/{committed}", committed)
+            recorder.commit()
+            committed += 1
+        recorder.commit()
+        if debris:
+            log.trace.event("note", None, {"n": "written, but not committed"})
+            log.trace.write()
+            with log.trace.path.open("ab") as file:
+                file.write(debris)
+        log.close()
+        recorder.journal.close()
+    assert [line["n"] for line in events(folder)] == list(range(committed))
+    assert verify_trace(folder / "trace.jsonl", None, finished=False).ok
+
+
+def test_a_journal_of_a_later_format_is_refused_and_left_alone(home):
+    Covey(home).close()
+    with closing(sqlite3.connect(home.journal)) as db:
+        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = home.journal.read_bytes()
+    with pytest.raises(CoveyError, match="upgrade Covey"):
+        Covey(home)
+    assert home.journal.read_bytes() == before
+
+
+def test_a_file_that_is_no_journal_is_named(home):
+    home.folder()
+    home.journal.write_bytes(b"not a database" * 100)
+    with pytest.raises(CoveyError, match="cannot open the journal"):
+        Covey(home)
+
+
+def test_verify_finds_every_edited_removed_added_or_cut_line(run, home):
+    path = Path(run(bash("printf one"), bash("printf two")).records_dir, "trace.jsonl")
+    lines = path.read_bytes().splitlines(keepends=True)
+    assert verify_trace(path, home).sealed
+    changed = [[*lines, lines[-1]], [*lines[:-1], lines[-1][:-9]], [*lines[:-1], lines[-1][:-1]]]
+    for at, line in enumerate(lines):
+        edited = line.replace(b'"timestamp":1', b'"timestamp":2')
+        changed += [[*lines[:at], edited, *lines[at + 1 :]], lines[:at] + lines[at + 1 :], lines[:at]]
+    for version in changed:
+        path.write_bytes(b"".join(version))
+        assert not verify_trace(path, home).ok
+
+
+def test_a_seal_that_is_missing_or_made_with_another_key_does_not_verify(run, home):
+    path = Path(run(bash("true")).records_dir, "trace.jsonl")
+    (home.root / "keys/record-seal.key").unlink()
+    assert "not made with the key" in verify_trace(path, home).problem
+    path.with_name("trace.jsonl.seal").unlink()
+    assert "missing" in verify_trace(path, home).problem
