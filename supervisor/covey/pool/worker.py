@@ -7,7 +7,8 @@ import inspect
 import math
 import os
 import signal
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -80,6 +81,7 @@ class Worker:
         self._asks: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
+        self._clock_stopped = False
 
     @property
     def asking(self) -> bool:
@@ -130,6 +132,18 @@ class Worker:
             self._killed = Exit(cause, verdict=verdict, crashed=crashed)
             self.lane.pool.spawning.kill(self.number)
 
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Time spent in here, such as waiting for a person, does not count towards the call's timeout."""
+        began, self._clock_stopped = self._loop.time(), True
+        try:
+            yield
+        finally:
+            self._clock_stopped = False
+            self.since = min(self.since + self._loop.time() - began, self._loop.time())
+            if self.state == "ready":
+                self._set_alarm()
+
     def receive(self, data: bytes) -> None:
         self.heard += 1
         try:
@@ -179,8 +193,12 @@ class Worker:
         self.lane.progressed(len(message.results), message.busy_secs)
 
     def _next_call(self) -> None:
-        """Start the clock of the call now at the front. One timer, moved only if it is too late, serves all."""
+        """Start the clock of the call now at the front."""
         self.since = self._loop.time()
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        """One timer serves all calls, and is moved only if it would ring too late."""
         deadline = self._deadline()
         if deadline < self._alarm_at:
             if self._alarm is not None:
@@ -188,7 +206,7 @@ class Worker:
             self._alarm, self._alarm_at = self._loop.call_at(deadline, self._ring), deadline
 
     def _deadline(self) -> float:
-        if self.pending and not self.lane.spec.multiplex:
+        if self.pending and not self.lane.spec.multiplex and not self._clock_stopped:
             timeout = next(iter(self.pending.values())).timeout
             if timeout is not None:
                 return self.since + timeout

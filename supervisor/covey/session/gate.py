@@ -45,6 +45,10 @@ class Gate:
         if isinstance(required, list) and required:
             self._required[tool.name] = [name for name in required if isinstance(name, str)]
 
+    def remove(self, name: str) -> None:
+        del self.tools[name]
+        self._required.pop(name, None)
+
     def submit(self, call: Call, done: Done) -> Handle:
         """`done` gets exactly one result, after this has returned."""
         tool = self.tools.get(call.tool)
