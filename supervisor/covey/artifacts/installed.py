@@ -41,7 +41,7 @@ class Installed:
         store, packed = self._find(name, version, entry.runtime)
         if self.pins is None:
             self._check_recorded(store, name, version, packed)
-            owner = store.meta(name, version).get("owner_id")
+            owner = store.owner_id(name, version)
             self._unpinned.append(Pin(name, version, Hashes(packed.sha256), "operator", owner_id=owner))
         else:
             self._check_pin(self.pins.get(name), entry, user, packed)
@@ -111,10 +111,7 @@ class Installed:
 
     def _check_recorded(self, store: Store, name: str, version: str, packed: Packed) -> None:
         self._inputs.watch(store.file(name, version, ".sha256"))
-        if store.recorded_hash(name, version) not in (None, packed.sha256):
-            raise CoveyError(
-                "E-REG-002", f"{packed.path} has changed since it was installed", "install it again"
-            )
+        store.check_hash(name, version, packed.sha256)
 
     def _check_pin(self, pin: Pin | None, entry: Entry, user: Manifest, packed: Packed) -> None:
         lock, label = self._folder / LOCK, f"{entry.name}@{entry.version}"
@@ -132,7 +129,7 @@ class Installed:
             entry.bare,
         )
         if pin.origin == "runtime" and (entry.runtime in ("hook", "driver") or entry.gateway or prompt):
-            message = f"{label} was pinned by session {pin.session}, so it cannot be a hook, driver or prompt, or hold a key"
+            message = f"{label} was pulled by {pin.session}, so it cannot be a hook, driver or prompt, or have a key"
             raise CoveyError("E-RUN-043", message, "look it over, then run `covey install` to adopt it")
 
 

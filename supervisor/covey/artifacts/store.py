@@ -11,6 +11,7 @@ from msgspec import Struct
 from covey.artifacts.disk import exclusive, replace_file
 from covey.capsule.fields import bare_name
 from covey.capsule.names import is_scoped, is_version
+from covey.errors import CoveyError
 from covey.home import Home, private_folder
 
 SUFFIX = ".mur.zip"
@@ -66,6 +67,15 @@ class Store:
         except FileNotFoundError:
             return None
 
+    def check_hash(self, name: str, version: str, sha256: str) -> None:
+        if self.recorded_hash(name, version) not in (None, sha256):
+            message = f"{self.file(name, version)} has changed since it was installed"
+            raise CoveyError("E-REG-002", message, "install it again")
+
+    def owner_id(self, name: str, version: str) -> int | None:
+        owner = self.meta(name, version).get("owner_id")
+        return owner if isinstance(owner, int) else None
+
     def meta(self, name: str, version: str) -> dict[str, Any]:
         """Empty if it cannot be read: the zip, not this, says what an artifact is."""
         try:
@@ -94,6 +104,12 @@ class Store:
 def stores_of(home: Home, *projects: Path) -> list[Store]:
     """In the order in which they are searched."""
     return [*map(Store.of_project, dict.fromkeys(projects)), Store.of_user(home)]
+
+
+def newest_version(stores: list[Store], name: str) -> str | None:
+    return max(
+        (version for store in stores for _, version in store.held(name)), key=version_order, default=None
+    )
 
 
 def version_order(version: str) -> tuple[object, ...]:

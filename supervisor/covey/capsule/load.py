@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,13 +35,17 @@ _loaded: dict[Hashable, tuple[Capsule, Inputs]] = {}
 _loaded_lock = threading.Lock()
 
 
-def load_capsule(manifest: Path, home: Home, project: Path | None = None) -> Capsule:
-    """`project` is the root's folder, when this capsule is a child."""
-    project = project or manifest.parent
-    return _cached(
-        (manifest, project, home),
-        lambda inputs: Loader(manifest.parent, project, home, inputs).load(manifest),
-    )
+def load_capsule(manifest: Path, home: Home, project: Path | None = None, pin: bool = True) -> Capsule:
+    """`project` is the root's folder, when this capsule is a child. With `pin`, a missing lock is written."""
+
+    def load(inputs: Inputs) -> Capsule:
+        loader = Loader(manifest.parent, project or manifest.parent, home, inputs)
+        capsule = loader.load(manifest)
+        if pin and any(entry.stored for entry in capsule.manifest.artifacts):
+            loader.installed.create_missing_lock()
+        return replace(capsule, warnings=tuple(dict.fromkeys(inputs.warnings)))
+
+    return _cached((manifest, project, home, pin), load)
 
 
 def load_installed(name: str, version: str | None, project: Path, home: Home) -> Capsule:
@@ -51,7 +56,7 @@ def load_installed(name: str, version: str | None, project: Path, home: Home) ->
     )
 
 
-def load_child(parent: Capsule, name: str, version: str | None, home: Home) -> Capsule:
+def load_child(parent: Capsule, name: str, version: str | None, home: Home, pin: bool = True) -> Capsule:
     """The capsule that `parent` calls `name`, if `spawn.allow` lists it and its grants fit inside the parent's."""
     from covey.capsule.envelope import check_envelope
 
@@ -60,7 +65,7 @@ def load_child(parent: Capsule, name: str, version: str | None, home: Home) -> C
     if listed is None:
         hint = did_you_mean(name, map(bare_name, allowed)) or f"list it there, in {parent.path}"
         raise CoveyError("E-CAP-014", f"capsule '{name[:210]}' is not in capabilities.spawn.allow", hint)
-    child = _find_child(parent, listed, version, home)
+    child = _find_child(parent, listed, version, home, pin)
     check_envelope(parent.manifest, child.manifest)
     return child
 
@@ -72,10 +77,10 @@ def read_manifest(path: Path, inputs: Inputs) -> tuple[Manifest, str]:
     return parse_manifest(read_text(path), str(path), inputs.warnings)
 
 
-def _find_child(parent: Capsule, listed: str, version: str | None, home: Home) -> Capsule:
+def _find_child(parent: Capsule, listed: str, version: str | None, home: Home, pin: bool) -> Capsule:
     declared = next((child for child in parent.of("capsule") if child.name == listed), None)
     if declared is not None and declared.entry.source is not None and declared.location is not None:
-        return load_capsule(declared.location / MANIFEST, home, parent.project)
+        return load_capsule(declared.location / MANIFEST, home, parent.project, pin)
     if "/" not in listed:
         hint = (
             f"add {{name: {listed}, runtime: capsule, source: <folder>}} to `artifacts:`, or give its scope"
@@ -110,31 +115,20 @@ class Loader:
     """Loads one capsule, whose relative paths start at `folder`."""
 
     def __init__(self, folder: Path, project: Path, home: Home, inputs: Inputs, locked: bool = True) -> None:
-        self._folder, self._project, self._home, self._inputs, self._locked = (
-            folder,
-            project,
-            home,
-            inputs,
-            locked,
-        )
-        self._installed: Installed | None = None
+        self._folder, self._project, self._home = folder, project, home
+        self._inputs, self._locked = inputs, locked
 
-    @property
+    @cached_property
     def installed(self) -> Installed:
         """Made on first use, as most launches need no store."""
-        if self._installed is None:
-            from covey.artifacts.installed import Installed
+        from covey.artifacts.installed import Installed
 
-            self._installed = Installed(self._folder, self._project, self._home, self._inputs, self._locked)
-        return self._installed
+        return Installed(self._folder, self._project, self._home, self._inputs, self._locked)
 
     def load(self, path: Path) -> Capsule:
         manifest, text = read_manifest(path, self._inputs)
         script = script_in(self._folder, self._inputs) if manifest.inference is None else None
-        capsule = self._assemble(manifest, text, path, script, self._folder)
-        if self._installed is not None:
-            self._installed.create_missing_lock()
-        return capsule
+        return self._assemble(manifest, text, path, script, self._folder)
 
     def load_packed(self, name: str, version: str | None) -> Capsule:
         packed = self.installed.packed_capsule(name, version)

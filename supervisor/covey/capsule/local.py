@@ -43,7 +43,7 @@ def local_artifact(entry: Entry, path: Path, inputs: Inputs) -> Artifact:
         text = read_text(file)
     manifest = parse_artifact_manifest(text, str(file), inputs.warnings, defaults)
     check_use(entry, manifest)
-    source = component_in(folder, entry.runtime, inputs)
+    source = component_in(folder, entry.runtime, inputs, manifest.requires_files)
     return replace(Artifact.of(entry, "local", manifest, text, folder, source.digest), source=source)
 
 

@@ -186,6 +186,11 @@ class Entry(Block, frozen=True):
     def bare(self) -> str:
         return bare_name(self.name)
 
+    @property
+    def stored(self) -> bool:
+        """Whether it comes from a store, being neither local nor built in."""
+        return self.source is None and not self.name.startswith("covey/")
+
 
 class Driver(Block, frozen=True):
     artifact: Text

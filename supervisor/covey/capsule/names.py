@@ -27,6 +27,8 @@ NAME_RULE = "use 1 to 100 of a-z, 0-9 and -, with no - at either end"
 SEGMENT_RULE = "use one path segment of at most 200 bytes: no /, and no dot at the start"
 VERSION_RULE = "give an exact version, such as 1.0.0: letters, digits and . + _ -"
 
+SEMVER = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20}){2}([-+][A-Za-z0-9.+-]{1,30})?")
+
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,98}[a-z0-9])?")
 _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9.+_-]{0,99}")
 

@@ -9,6 +9,7 @@ from covey.errors import CoveyError
 
 DEPS = "deps"
 """Beside a Python program: its pure-Python dependencies, as `pip install --target` lays them out."""
+REQUIREMENTS = "requirements.txt"
 MAX_FILES = 10_000
 MAX_DEPTH = 32
 
@@ -26,17 +27,22 @@ def script_in(folder: Path, inputs: Inputs) -> Source | None:
     return None if main is None else _source(folder / main, inputs)
 
 
-def component_in(folder: Path, role: str, inputs: Inputs) -> Source:
-    """The code of a tool, hook or driver."""
+def component_in(folder: Path, role: str, inputs: Inputs, listed: Sequence[str] = ()) -> Source:
+    """The code of a tool, hook or driver. A `.wasm` among the `listed` files comes first."""
     names = _files(folder, inputs)
     main = (
-        wasm_among(names, folder, "E-BLD-003")
+        wasm_among([name for name in names if name in listed], folder, "E-BLD-003")
+        or wasm_among(names, folder, "E-BLD-003")
         or next((name for name in (f"{role}.wat", f"{role}.py") if name in names), None)
         or _only(names, ".wat", folder, "E-BLD-003")
         or _only(names, ".py", folder, "E-BLD-003")
     )
     if main is None:
         raise CoveyError("E-BLD-003", f"{folder} holds no component", f"add {role}.py, one .wat or one .wasm")
+    if main.endswith(".py") and (folder / REQUIREMENTS).is_file() and not (folder / DEPS).is_dir():
+        inputs.warnings.append(
+            f"warning[W-COV-004]: {folder / REQUIREMENTS} is not installed; run `covey install`"
+        )
     return _source(folder / main, inputs)
 
 

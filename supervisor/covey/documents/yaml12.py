@@ -60,7 +60,7 @@ def dump_yaml(data: Any) -> str:
     class Dumper(yaml.SafeDumper):
         pass
 
-    Dumper.add_implicit_resolver(f"{_TAG}float", re.compile(f"(?:{_NUMBER.pattern})$"), list("-+.0123456789"))  # type: ignore[no-untyped-call]
+    Dumper.add_implicit_resolver(f"{_TAG}float", re.compile(f"(?:{_NUMBER.pattern})$"), list("-+.0123456789"))
     return yaml.dump(msgspec.to_builtins(data), Dumper=Dumper, sort_keys=False, width=110)
 
 

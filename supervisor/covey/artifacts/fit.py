@@ -1,0 +1,59 @@
+"""Compiling components ahead of a launch, and judging them as it would."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from covey.capsule.manifest import Manifest
+from covey.capsule.model import Artifact, Source
+from covey.components.builder import compile_now
+from covey.components.guests import check_runnable
+from covey.errors import CoveyError
+from covey.home import Home
+from covey.hooks.python_source import defined_functions
+from covey_workers.build.contract import Compiled
+from covey_workers.component.contract import EXPORTS
+
+# By role: the worlds that its component may be built for, the usual one first.
+WORLDS = {
+    "tool": ("tool", "capsule"),
+    "driver": ("driver", "process-driver"),
+    "hook": ("hook",),
+    "capsule": ("capsule",),
+}
+
+
+class Component(NamedTuple):
+    label: str
+    source: Source
+    worlds: tuple[str, ...]
+
+    @classmethod
+    def used(cls, artifact: Artifact, source: Source, user: Manifest) -> "Component":
+        harness = user.inference is not None and user.inference.transport == "process"
+        world = "process-driver" if harness and artifact.runtime == "driver" else artifact.runtime
+        return cls(f"{artifact.name}@{artifact.version}", source, (world,))
+
+    def check(self, compiled: Compiled) -> None:
+        world = next((world for world in self.worlds if EXPORTS[world] in compiled.exports), self.worlds[0])
+        check_runnable(self.label, self.source, world, compiled)
+        if world == "hook" and self.source.kind == "python":
+            defined_functions(self.source)
+
+
+def compile_each(
+    components: Sequence[Component], home: Home, note: Callable[[str], None]
+) -> list[Compiled | CoveyError]:
+    return compile_now([(one.source, one.worlds[0]) for one in components], home, note) if components else []
+
+
+def compile_checked(
+    components: Sequence[Component], home: Home, note: Callable[[str], None]
+) -> list[Compiled]:
+    """Raises for the first that cannot run."""
+    results = []
+    for component, compiled in zip(components, compile_each(components, home, note), strict=True):
+        if isinstance(compiled, CoveyError):
+            raise compiled
+        component.check(compiled)
+        results.append(compiled)
+    return results
