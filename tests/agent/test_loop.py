@@ -112,8 +112,10 @@ def test_a_lost_attempt_is_charged_in_full(agent, stub):
 def test_the_ceiling_of_the_day_holds_across_supervisors(home, project, stub):
     model = stub({"text": "done", "usage": {"input_tokens": 100, "output_tokens": 600}})
     folder, statuses = project({"murmur.yaml": model.manifest()}), []
-    for _ in range(2):
-        with Covey(home, settings=Settings(spend=SpendSettings(2000))) as covey:
+    home.murmur.mkdir()
+    for covey_ceiling, murmur_ceiling in ((2000, 9000), (None, 2000)):
+        (home.murmur / "config.yaml").write_text(f"spend: {{machine_tokens_per_day: {murmur_ceiling}}}")
+        with Covey(home, settings=Settings(spend=SpendSettings(covey_ceiling))) as covey:
             started = [covey.submit(folder, task="go") for _ in range(2)]
             statuses += [covey.wait(each.session_id).status for each in started]
     assert statuses == ["ok"] * 2 + ["spend_ceiling_reached"] * 2

@@ -197,7 +197,7 @@ class Calls:
         if isinstance(result, Evidence) and hooks.wants(events.Shell):
             sizes = result.stdout_bytes, result.stderr_bytes
             ended = events.ShellOutcome(result.code, result.stdout, result.stderr, *sizes, result.elapsed_ms)
-            await hooks.shell(call.turn, result.binary, result.args, ended)
+            await hooks.shell(call.turn, result.binary, result.args, ended, result.program)
 
 
 def _malformed(block: Block) -> Fault | None:

@@ -21,6 +21,7 @@ from covey.commands.words import split_words
 from covey.errors import CoveyError
 from covey.ids import now_ms
 from covey.session.calls import Call
+from covey.session.runtime_dir import RuntimeDir
 from covey_workers.capsule.contract import Checked, Decide, Judged, News, Replied, Tally
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class TaskRun:
         self.phase = "turn"
         """What a cancel would interrupt now, as `task_canceled` names it."""
         self.artifacts: list[tuple[str, dict[str, Any]]] = []
-        self.compacted_at: int | None = None
+        self.declined_at: int | None = None
+        """The last turn in which no hook would compact the context."""
         self.check_watch: Stopwatch | None = None
         self.error: CoveyError | None = None
         task.started = True
@@ -121,6 +123,7 @@ class TaskRun:
 
     async def _open(self) -> None:
         await self.agent.prepare()
+        self._publish_task()
         if self.history.task_line_id is None:
             self.progress.ended, self.progress.tally = False, Tally()
             await self._begin()
@@ -150,6 +153,13 @@ class TaskRun:
         history.begin(lines_of(seed), earlier, user_line(text, self.brief.images))
         if earlier and self.session.request.resume_mode == "compact":
             await turn.compact(self)
+
+    def _publish_task(self) -> None:
+        """Tools and commands find it in `task.md`. The runtime folder starts with the launch task."""
+        session = self.session
+        readers = session.capsule.of("tool") or session.manifest.capabilities.shell.allow
+        if readers and (self.task.source != "task_md" or session.request.task is None):
+            session.part(RuntimeDir).write("task.md", self.brief.text)
 
     def _retry(self) -> None:
         """The task had ended, and its session was resumed. It goes on with the turns and reopens it has left."""

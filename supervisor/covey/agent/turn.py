@@ -24,7 +24,7 @@ class CompactionError(CoveyError):
 async def infer(run: TaskRun) -> None:
     """The `infer` action."""
     agent, progress, history = run.agent, run.progress, run.history
-    if run.turns_left != 0 and run.compacted_at != progress.turn:
+    if run.turns_left != 0 and run.declined_at != progress.turn:
         await _compact_if_full(run)  # tool results and loaded history fill a context too
     if run.turns_left == 0:
         progress.reason = f"inference.max_turns of {agent.inference.max_turns} was reached"
@@ -111,7 +111,8 @@ async def compact(run: TaskRun) -> None:
         except CoveyError as error:
             raise CompactionError(error.code, error.message, error.hint) from error
     if isinstance(outcome, Declined):
-        run.compacted_at = run.progress.turn
+        if outcome.reason == "no_hook_replacement":  # the other may pass once the calls have their results
+            run.declined_at = run.progress.turn
         run.trace_turn(
             "compaction_declined", {"tokens": before, "tokens_source": source, "reason": outcome.reason}
         )

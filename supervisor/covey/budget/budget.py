@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from covey.budget import ledger
 from covey.budget.ledger import Account, Claim, Refusal
+from covey.documents import convert
+from covey.models.keys import user_config
+from covey.settings import SpendSettings
 
 if TYPE_CHECKING:
     from covey.session.session import Session
@@ -33,10 +36,18 @@ class Days:
     """The host's account for the UTC day. Its counter is shared by every supervisor of the home."""
 
     def __init__(self, host: Supervisor) -> None:
-        self.ceiling = host.settings.spend.machine_tokens_per_day
-        self._recorder = host.recorder
+        self.ceiling: int | None = None
+        self._host, self._recorder = host, host.recorder
         self._counter = ""
         self._account = Account(self.ceiling, limit="machine")
+
+    def read_ceiling(self) -> None:
+        """The lower of Covey's setting and Murmur's. It is read at each launch."""
+        home = self._host.home
+        written = user_config(home).get("spend") or {}
+        murmur = convert(written, SpendSettings, f"{home.murmur / 'config.yaml'}: spend")
+        ceilings = (spend.machine_tokens_per_day for spend in (self._host.settings.spend, murmur))
+        self.ceiling = self._account.ceiling = min(filter(None, ceilings), default=None)
 
     def today(self) -> tuple[str, Account]:
         counter = time.strftime("tokens/%Y-%m-%d", time.gmtime())
@@ -67,7 +78,9 @@ class Budget:
         """On a root whose parent is on another host: that parent's budget. Set it before the session runs."""
         self._session = session
         self._chain: list[Budget] = [self]
-        if session.parent is not None:
+        if session.parent is None:
+            session.host.service(Days).read_ceiling()
+        else:
             self._chain += session.parent.part(Budget)._chain
         self._refusal = None if session.rerun else session.log.recall("spend_refusal", Refusal)
         self._numbers = itertools.count(1)

@@ -1,0 +1,106 @@
+"""Agents on the stub model: the cost of a turn, beside LangGraph, and the rate of children, beside Ray."""
+
+import statistics
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+from covey import Covey
+from covey.records.read import read_events
+from covey.stub.running import StubProcess, StubThread
+from covey.stub.script import Script, ToolCall, Turn
+from support import wat
+
+ECHO = ToolCall("echo", {"text": "The quick brown fox jumps over the lazy dog."})
+
+
+def run(bench):
+    with Covey(daemon=False) as covey:
+        own_time(bench, covey)
+        for agents, turns in ((1, 50), (bench.size(100, 10), 20)):
+            turn_rate(bench, covey, agents, turns)
+        children(bench, covey)
+
+
+def script(turns):
+    return Script(turns=(Turn(tool_calls=(ECHO,), repeat=turns - 1), Turn("Done.")))
+
+
+def agent(url, name="agent", **more):
+    driver = {"name": "covey/openai", "runtime": "driver", "gateway": {"endpoint": url, "keyless": True}}
+    inference = {"model": "stub", "max_tokens": 1000, "driver": {"artifact": "covey/openai"}}
+    return wat.capsule(name, artifacts=[driver], inference=inference, **more)
+
+
+def run_agents(covey, folder, count):
+    started = [covey.submit(folder, task="Call echo until told to stop.") for _ in range(count)]
+    outcomes = [covey.wait(each.session_id) for each in started]
+    assert all(outcome.status == "ok" for outcome in outcomes), outcomes[0].error
+    return outcomes
+
+
+def own_time(bench, covey):
+    """A turn's wall time, less what a bare HTTP client needs to send the same request and read its reply."""
+    turns, window = bench.size(525, 60), bench.size(50, 20)
+    with StubThread(script(turns), record=True) as recorder:
+        run_agents(covey, bench.folder(agent(recorder.url, tools={"echo": wat.ECHO})), 1)
+    early, late = slice(5, 5 + window), slice(turns - 1 - window, turns - 1)
+    with StubProcess(script(turns)) as stub:
+        folder = bench.folder(agent(stub.url, tools={"echo": wat.ECHO}))
+        runs = [turn_ends(run_agents(covey, folder, 1)[0]) for _ in range(bench.size(5, 1))]
+        bare = [send_ms(stub.url, recorder.server.exchanges[span]) for span in (early, late)]
+    whole = [
+        statistics.median((ends[s.stop] - ends[s.start]) / window for ends in runs) for s in (early, late)
+    ]
+    bench.figure("own time per turn with a wasm tool call", whole[0] - bare[0], "ms", most=3)
+    bench.figure(f"own time per turn around turn {turns - window // 2}", whole[1] - bare[1], "ms", most=3)
+    bench.figure("a bare client's time to send that conversation to the stub", bare[1], "ms")
+
+
+def turn_ends(outcome):
+    events = read_events(Path(outcome.records_dir, "trace.jsonl"))
+    return [event["timestamp"] for event in events if event["event_type"] == "inference"]
+
+
+def send_ms(url, exchanges):
+    connection, times = HTTPConnection(url.removeprefix("http://")), []
+    for exchange in exchanges:
+        began = time.perf_counter()
+        connection.request("POST", exchange.path, exchange.body, {"content-type": "application/json"})
+        with connection.getresponse() as response:
+            assert response.status == 200
+            response.read()
+        times.append(1000 * (time.perf_counter() - began))
+    connection.close()
+    return statistics.median(times)
+
+
+def turn_rate(bench, covey, agents, turns):
+    """Covey's time includes starting each agent's workers. LangGraph's graph is compiled and warm."""
+    with StubProcess(script(turns)) as stub:
+        folder = bench.folder(agent(stub.url, tools={"echo": wat.ECHO}))
+        run_agents(covey, folder, 1)
+        ours = agents * turns / bench.seconds(lambda: run_agents(covey, folder, agents))
+        peer = bench.peer("langgraph_agent", stub.url, agents, turns, bench.folder(), bench.size(3, 1))
+    name = f"{agents} agent{'s' * (agents > 1)} of {turns} turns"
+    bench.compare(name, ours, "LangGraph with SQLite", peer and peer["turns_per_sec"], "turns/s", target=2)
+
+
+def children(bench, covey):
+    count = bench.size(1000)
+    items = [f"Task {number}" for number in range(count)]
+    plan = {"id": "fan", "steps": [{"id": "all", "capsule": "kid", "for_each": items, "input": "$item"}]}
+    entry = {"name": "kid", "runtime": "capsule", "source": "kid"}
+    with StubProcess(Script()) as stub:
+        root = wat.capsule("root", artifacts=[entry], capabilities={"spawn": {"allow": ["kid"]}})
+        folder = bench.folder(root | agent(stub.url, "kid", folder="kid"))
+
+        def fan_out():
+            assert covey.run_plan(plan, folder).completed
+
+        ours = count / bench.seconds(fan_out)
+    bench.figure(f"a plan of {count} agent children", ours, "children/s", least=100)
+    peer = bench.peer("ray_actor_starts", bench.size(40, 4), ray=True)
+    bench.compare(
+        "agent children", ours, "Ray starting actors", peer and peer["actors_per_sec"], "starts/s", target=20
+    )

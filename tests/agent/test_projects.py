@@ -1,0 +1,56 @@
+"""What `covey new` writes, run as its README says but against a stub on a free port."""
+
+import re
+
+import pytest
+
+from covey.documents import read_document
+from covey.stub.running import StubThread
+from covey.stub.script import Script
+from support.waiting import events
+
+
+@pytest.fixture
+def written(covey, project):
+    def write(kind, *arguments):
+        return project() / covey.json("new", kind, *arguments)["folder"]
+
+    return write
+
+
+def run_on_its_stub(supervisor, folder, workdir):
+    with StubThread(read_document(folder / "stub.yaml", Script)) as model:
+        for manifest in folder.rglob("murmur.yaml"):
+            manifest.write_text(re.sub(r"http://127.0.0.1:\d+", model.url, manifest.read_text()))
+        return supervisor.run(folder, task="Do it", workdir=folder / workdir)
+
+
+def test_a_new_agent_passes_its_done_check_and_is_not_overwritten(written, supervisor, covey):
+    folder = written("agent", "My Agent")
+    assert run_on_its_stub(supervisor, folder, "work").status == "ok"
+    assert (folder / "work/notes.md").read_text() == "Hello from my-agent\n"
+    assert "is already there" in covey("new", "plan", folder, code=1).stderr
+
+
+@pytest.mark.parametrize(("kind", "output"), [("plan", "Hello, grouse\n"), ("tool", '"words": 6')])
+def test_a_new_plan_or_tool_runs(written, supervisor, kind, output):
+    folder = written(kind)
+    report = supervisor.run_plan(folder / "plan.yaml", folder)
+    assert report.completed
+    assert output.replace(" ", "") in report.steps[-1].output.replace(" ", "")
+
+
+def test_the_repair_example_is_sent_back_once_and_then_passes_its_tests(written, supervisor):
+    outcome = run_on_its_stub(supervisor, written("repair"), "repo")
+    assert outcome.status == "ok"
+    assert [run["outcome"] for run in events(outcome, "done_check")] == ["failed", "passed"]
+
+
+def test_the_review_example_fans_out_is_refused_a_command_and_is_reopened_once(written, supervisor):
+    folder = written("review")
+    outcome = run_on_its_stub(supervisor, folder, "code")
+    assert (outcome.status, outcome.result.splitlines()[-1]) == ("ok", "Verdict: changes needed.")
+    assert [event["outcome"] for event in events(outcome, "delegation")] == ["completed"] * 3
+    assert [event["hook_name"] for event in events(outcome, "call_denied")] == ["guard"]
+    assert [event["hook_name"] for event in events(outcome, "task_reopened")] == ["second-look"]
+    assert (folder / "code/users.py").exists()

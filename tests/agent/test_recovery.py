@@ -1,0 +1,96 @@
+"""An agent carries on after its worker, or its supervisor, is killed."""
+
+import json
+from pathlib import Path
+
+import psutil
+
+from covey.records.read import tree_traces
+from support.agents import delegate, recursive, spent
+from support.stub import call
+from support.waiting import events, eventually
+
+APPEND = call("bash", command="echo x >> log; sleep 600")
+SHELL = {"shell": {"allow": ["bash", "sleep"]}}
+
+
+def kill_worker():
+    children = psutil.Process().children(recursive=True)
+    (worker,) = [child for child in children if child.name() == "covey-capsule"]
+    worker.kill()
+
+
+def started(covey, *arguments):
+    """A `covey run` in the background, and what it says of its session."""
+    process = covey.start("run", "--json", "--workdir", "work", *arguments)
+    return process, json.loads(process.stdout.readline())
+
+
+def crash(process):
+    process.kill()
+    process.wait()
+
+
+def test_a_killed_worker_costs_only_the_command_that_was_running(agent, stub, supervisor):
+    model = stub(APPEND, {"text": "{{last}}", "hold": True})
+    session = agent.submit(model)
+    eventually((agent.workdir / "log").exists)
+    kill_worker()
+    model.wait_held()
+    model.release()
+    outcome = supervisor.wait(session.session_id)
+    assert (outcome.status, outcome.result[:13]) == ("ok", "interrupted: ")
+    assert ((agent.workdir / "log").read_text(), model.stats.requests) == ("x\n", 2)
+
+
+def test_a_killed_supervisor_leaves_every_call_paired_and_runs_none_twice(covey, project, stub):
+    calls = [call("bash", command=f"echo {word} >> log")["tool_calls"][0] for word in ("before", "after")]
+    model = stub({"tool_calls": [calls[0], *APPEND["tool_calls"], calls[1]]}, "{{last}}")
+    log = project({"murmur.yaml": model.manifest(capabilities=SHELL)}) / "work/log"
+    process, session = started(covey, "--task", "go")
+    eventually(lambda: log.exists() and "x" in log.read_text())
+    crash(process)
+    covey("resume", session["session_id"])
+    assert log.read_text() == "before\nx\nafter\n"
+    assert (model.stats.requests, model.stats.invalid) == (2, 0)
+    assert "interrupted: " in model.asked[1].last
+    assert [event["status"] for event in events(session["records_dir"], "tool_call")] == ["ok", "error", "ok"]
+    assert events(session["records_dir"], "task_end")[0]["turns"] == 2
+
+
+def test_a_tree_is_resumed_with_its_children_and_pays_for_the_calls_that_were_lost(covey, project, stub):
+    lost = []
+
+    def turn(asked):
+        if asked.task == "lead":
+            return [
+                delegate("agent", "quick", "slow", "slow"),
+                "waiting",
+                call("session-status"),
+                "{{last}}",
+            ][asked.turn]
+        return {"text": "fine", "hold": asked.task == "slow" and not lost}
+
+    model = stub(turn)
+    project({"murmur.yaml": recursive(model, max_session_tokens=20_000)})
+    process, session = started(covey, "--task", "lead")
+    records = Path(session["records_dir"])
+    model.wait_held(2)
+    eventually(lambda: len(events(records, "inference")) == 2 and list(records.parent.glob("*/*.seal")))
+    lost.append(crash(process))
+    covey("resume", session["session_id"])
+    sessions = [trace.parent for trace in tree_traces(records / "trace.jsonl")]
+    assert [event["outcome"] for event in events(records, "delegation")] == ["ok"] * 3
+    assert sorted(asked.task for asked in model.asked if asked.task != "lead") == ["quick"] + ["slow"] * 4
+    used = json.loads((records / "out/result.txt").read_text().splitlines()[1])["spend"]["used"]
+    last = events(records, "inference")[-1]
+    answered = spent(sessions) - last["input_tokens_actual"] - last["output_tokens_actual"]
+    assert used > answered + 2 * 1000
+
+
+def test_a_task_that_failed_goes_on_from_its_last_turn_when_resumed(covey, project, stub):
+    model = stub(call("bash", command="echo x >> log"), "done", faults=[{"kind": "none"}, {"status": 400}])
+    folder = project({"murmur.yaml": model.manifest(capabilities=SHELL)})
+    covey("run", "--workdir", "work", "--task", "go", code=1)
+    assert covey("resume", "@1").stdout.endswith("status:  ok\n")
+    assert (folder / "work/log").read_text() == "x\n"
