@@ -3,50 +3,56 @@
 from __future__ import annotations
 
 import os
-import shutil
+import signal
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from covey.commands.environment import inherited
+from covey.errors import CoveyError
 from covey.pool.spec import WorkerSpec
-from covey.session.calls import Call, Done, Handle
-from covey_workers.messages import FaultError
-from covey_workers.shell.contract import CAPTURE_BYTES, Evidence, Program, Run, ShellSetup
+from covey.sandbox.jails import Toolbox, command_jail, host_variables, rlimits, toolbox
+from covey.sandbox.monitor import Monitor
+from covey.sandbox.network import Network
+from covey.sandbox.stage import Sandbox
+from covey.session.runtime_dir import RuntimeDir
+from covey_workers.messages import Fault, FaultError
+from covey_workers.sandbox.contract import CANNOT_CONFINE, Jail
+from covey_workers.shell.contract import CAPTURE_BYTES, Evidence, Run, ShellSetup, Started
 
 if TYPE_CHECKING:
+    from covey.pool.lane import Lane
+    from covey.pool.ticket import Ticket
+    from covey.pool.worker import Worker
+    from covey.session.calls import Call, Done, Result
     from covey.session.session import Session
+
+_BACKSTOP_SECS = 5
+"""A worker times its own command, so as to keep the output. This is for one that cannot."""
 
 
 class Commands:
+    """No folder is made and no process started until the first command."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
-        shell = session.manifest.capabilities.shell
-        env = inherited(session.environ, shell)
-        found = {name: shutil.which(name, path=env.get("PATH")) for name in shell.allow}
-        self._programs = {name: Program(path, os.path.realpath(path)) for name, path in found.items() if path}
-        setup = ShellSetup(
-            programs=self._programs,
-            environ=env,
-            workdir=str(session.paths.workdir),
-            logs=str(session.paths.records / "logs"),
-            rlimits={},
-            jail=None,
-            runtime="unconfined",
-        )
-        self._lane = session.lane(
-            WorkerSpec(
-                kind="shell", entry="covey_workers.shell.worker", setup=setup, results=Evidence, replicas=32
-            )
-        )
+        self._scope = session.part(Sandbox).scope
+        self._toolbox = toolbox(session.capsule, session.environ)
+        self._lane: Lane | None = None
+        for warning in self._toolbox.needs.warnings:
+            session.feed.warn(f"warning: {warning}")
 
-    def submit(self, run: Run, call: Call, done: Done) -> Handle:
-        if run.program not in self._programs:
-            raise FaultError("spawn_failed", f"cannot start '{run.program}': it is not on PATH")
-        return self._lane.submit(run, done, idempotent=bool(call.idempotent), on_start=call.on_start)
+    def submit(self, run: Run, call: Call, done: Done) -> Ticket:
+        """Raises `FaultError` if the program is not there."""
+        require(self._toolbox, run.program)
+        self._lane = self._lane or self.lane(self._toolbox, self._session.host.settings.workers.replicas)
+        if call.origin == "model":
+            run.env = self._identity() | run.env
+        return self.send(self._lane, run, done, bool(call.idempotent), call.on_start)
 
     def binary(self, name: str) -> str:
         """The canonical path of a listed program, or its name if it was not found."""
-        return self._programs[name].canonical if name in self._programs else name
+        programs = self._toolbox.needs.programs
+        return programs[name].canonical if name in programs else name
 
     def log_path(self, work_id: str) -> Path:
         return self._session.paths.records / "logs" / f"{work_id}.log"
@@ -59,3 +65,88 @@ class Commands:
                 return log.read(size).decode(errors="replace")
         except FileNotFoundError:
             return ""
+
+    def lane(
+        self,
+        tools: Toolbox,
+        replicas: int = 1,
+        readable: Iterable[str] = (),
+        on_started: Callable[[Worker, int, Started], None] | None = None,
+    ) -> Lane:
+        session = self._session
+        resources, runtime = session.manifest.capabilities.resources, session.part(RuntimeDir).path
+        home, temp = session.paths.made("home"), session.paths.made("tmp")
+        jail = None if self._scope.unconfined else self._jail(tools, readable)
+        environ = host_variables(session.capsule, session.environ)
+        if "PATH" in environ:
+            environ["PATH"] = tools.search_path
+        environ |= dict.fromkeys(("HOME", "USERPROFILE"), str(home))
+        environ |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), "/tmp" if jail and jail.over_tmp else str(temp))
+        environ |= {"MURMUR_RUNTIME_DIR": str(runtime), "MURMUR_RECORDS_DIR": str(session.paths.records)}
+        setup = ShellSetup(
+            programs=tools.needs.programs,
+            environ=environ,
+            workdir=session.part(Sandbox).workdir,
+            logs=f"{session.paths.records}/logs",
+            rlimits=rlimits(resources, self._scope.namespaces),
+            jail=jail,
+            runtime=self._scope.isolation,
+        )
+        spec = WorkerSpec(
+            kind="shell",
+            entry="covey_workers.shell.worker",
+            setup=setup,
+            results=Evidence,
+            asks=Started,
+            on_ask=on_started,
+            replicas=replicas,
+            limits=resources,
+        )
+        return session.lane(spec)
+
+    def send(
+        self,
+        lane: Lane,
+        run: Run,
+        done: Done,
+        idempotent: bool = False,
+        on_start: Callable[[Worker], None] | None = None,
+    ) -> Ticket:
+        def finished(result: Result) -> None:
+            field = self._session.host.service(Monitor).breaches.pop(ticket, None)
+            if field is not None and isinstance(result, Evidence):
+                # Its shell may have seen a child die, and exited, just before its own turn came.
+                result.resource_limit, result.exit_code, result.signal = field, None, int(signal.SIGKILL)
+            elif isinstance(result, Fault) and result.code == CANNOT_CONFINE:
+                self._session.fail(
+                    CoveyError(result.code, result.message, "`covey doctor` says what this host lacks")
+                )
+            done(result)
+
+        backstop = None if run.timeout is None else run.timeout + _BACKSTOP_SECS
+        ticket = lane.submit(run, finished, idempotent=idempotent, timeout=backstop, on_start=on_start)
+        return ticket
+
+    def _jail(self, tools: Toolbox, readable: Iterable[str]) -> Jail:
+        session, manifest = self._session, self._session.manifest
+        jail = command_jail(
+            session.capsule, self._scope, session.host.settings, session.paths, tools.needs, readable
+        )
+        outliving = manifest.lifecycle.shell_grace_secs is not None or manifest.mcp_servers
+        if jail.namespaces and (manifest.capabilities.network.allow or outliving):
+            return session.part(Network).joined(jail)
+        return jail
+
+    def _identity(self) -> dict[str, str]:
+        session = self._session
+        return {
+            "MURMUR_CAPSULE_NAME": session.manifest.name,
+            "MURMUR_CAPSULE_VERSION": session.manifest.version,
+            "MURMUR_CAPSULE_URL": session.url,
+            "MURMUR_SESSION_ID": session.id,
+        }
+
+
+def require(tools: Toolbox, program: str) -> None:
+    if program not in tools.needs.programs:
+        raise FaultError("spawn_failed", f"cannot start '{program}': it was not found on PATH")

@@ -32,6 +32,7 @@ class _Input(msgspec.Struct):
 
 
 async def stage(session: Session) -> None:
+    session.part(Commands)
     for name in dict.fromkeys(session.manifest.capabilities.shell.allow):
         session.gate.add(ShellTool(session, name))
 

@@ -1,8 +1,60 @@
-"""Confines a worker that runs guest code."""
+"""Confines a worker that runs guest code, in case the guest gets out of its wasm sandbox."""
+
+import os
+import sys
+from functools import partial
 
 from covey_workers.link import Boot
-from covey_workers.sandbox.contract import WorkerJail
+from covey_workers.sandbox import kernel, landlock, mounts, namespaces
+from covey_workers.sandbox.broker import Broker
+from covey_workers.sandbox.contract import CERTIFICATES, RESOLVER_FILES, Jail, WorkerJail
+from covey_workers.sandbox.jail import connect, grants, refusing
+from covey_workers.sandbox.warden import Warden
+
+_SYSTEM = (
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/nix/store",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/sys/devices/system/cpu",
+    "/proc/self",
+    f"{sys.base_prefix}/lib",
+)
+_TRUST = (*CERTIFICATES, "/usr/share/ca-certificates", "/usr/local/share/ca-certificates")
 
 
 def confine_worker(boot: Boot, jail: WorkerJail) -> None:
     """Call it once, with one thread, just before `boot.connect()`."""
+    if jail.filter is None:
+        return
+    files = Jail(
+        filter=jail.filter,
+        writable=jail.writable,
+        read_only=jail.read_only,
+        readable=(*_SYSTEM, *sys.path, *jail.readable, *((*RESOLVER_FILES, *_TRUST) if jail.network else ())),
+        namespaces=not jail.filter.brokered,
+    )
+    with refusing():
+        warden = None if files.namespaces else Warden(None, partial(Broker, files))
+        if files.namespaces and jail.read_only:
+            _protect(jail)
+        kernel.drop_capabilities()
+        if landlock.abi():
+            landlock.restrict(grants(files))
+        connect(boot)
+        kernel.set_limits(jail.rlimits)
+        listener = kernel.load_filter(jail.filter)
+        if warden is not None:
+            warden.supervise(listener)
+
+
+def _protect(jail: WorkerJail) -> None:
+    """A descriptor from before this still leads to the writable mount, and so does the current folder."""
+    here = os.getcwd()
+    namespaces.enter(0)
+    mounts.protect(jail.read_only, jail.writable)
+    os.chdir(here)

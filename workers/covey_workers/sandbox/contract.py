@@ -1,19 +1,60 @@
 """What a confined process may reach, and what a host can enforce. Every path is canonical."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from covey_workers.messages import Body
 
 CANNOT_CONFINE = "E-CAP-003"
+NAME_SERVER = "127.0.0.1"
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+RESOLVER_FILES = tuple(
+    f"/etc/{name}"
+    for name in ["hosts", "host.conf", "resolv.conf", "nsswitch.conf", "gai.conf", "services", "protocols"]
+)
+CERTIFICATES = tuple(
+    f"/etc/{name}"
+    for name in [
+        "ssl/certs",
+        "ssl/cert.pem",
+        "ssl/openssl.cnf",
+        "ca-certificates",
+        "crypto-policies",
+        "pki/ca-trust",
+        "pki/tls/certs",
+        "pki/tls/cert.pem",
+        "pki/tls/openssl.cnf",
+    ]
+)
+
+
+def beneath(path: str, folders: Iterable[str]) -> bool:
+    """Whether `path` is one of `folders` or lies inside one."""
+    return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+class Filter(Struct, frozen=True):
+    """A compiled seccomp program."""
+
+    program: bytes
+    seccomp: int
+    """The number of the system call that loads it."""
+    brokered: dict[int, str] = {}
+    """The system calls that it sends to the broker, by number."""
 
 
 class Jail(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The confinement of a session's commands."""
+
+    filter: Filter
     writable: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     """Subtrees of what is writable."""
     readable: tuple[str, ...] = ()
     unlisted: tuple[str, ...] = ()
-    """Folders whose files can be read by name, but not listed."""
+    """Those of `libraries` whose files can be read by name, but not listed."""
     libraries: tuple[str, ...] = ()
     """Readable, and their code can be loaded into a program."""
     executable: tuple[str, ...] = ()
@@ -27,7 +68,6 @@ class Jail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`temp` is seen as `/tmp` too."""
     run_written: bool = False
     """What is writable can be executed."""
-    unix_sockets: bool = False
     namespaces: bool = True
     sealed: bool = False
     network: str | None = None
@@ -39,25 +79,50 @@ class Jail(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Probe(Body):
     """Asks what the host can enforce."""
 
+    trial: Filter | None
+    """A filter that sends one harmless call to a broker; None without libseccomp."""
+
 
 class Enforcement(Body, kw_only=True):
+    """Each `no_` field says why that part cannot work on this host, or is None if it can."""
+
     landlock: int
     """The kernel's Landlock ABI, or 0."""
-    no_seccomp: str | None
-    """Why system calls cannot be filtered, if they cannot."""
-    no_namespaces: str | None
-    no_broker: str | None
-    """Why the stand-in for namespaces cannot work, if it is needed and cannot."""
+    no_seccomp: str | None = None
+    no_namespaces: str | None = None
+    no_sealed_root: str | None = None
+    no_broker: str | None = None
+    """The broker stands in for namespaces, so it is tried only where they are missing."""
+
+
+class Route(Struct, frozen=True, array_like=True):
+    """An address that commands can connect to, and the host that it leads to, on the same port."""
+
+    address: str
+    port: int
+    host: str
+
+
+class RelaySetup(Body):
+    socket: str
+    """Where shell workers fetch the namespaces."""
+    routes: tuple[Route, ...]
+    allow: tuple[str, ...]
+
+
+class Refused(Body):
+    """Told by the relay when it will not, or cannot, make a connection."""
+
+    reason: str
 
 
 class WorkerJail(Body, kw_only=True):
     """What a worker that runs guest code keeps of the host. It can always read Python's own modules."""
 
+    filter: Filter | None = None
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
-    """Subtrees of what is writable."""
-    namespaces: bool = False
-    """Whether mounts can enforce `read_only`."""
+    """Subtrees of what is writable. Mounts enforce them, unless the filter calls for the broker."""
     network: bool = False
     rlimits: dict[int, int] = {}

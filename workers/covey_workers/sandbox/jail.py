@@ -1,13 +1,85 @@
 """Puts a shell worker, and so every command that it starts, in a jail."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import zmq
+
+from covey_workers import linux
 from covey_workers.link import Boot
-from covey_workers.sandbox.contract import Jail
+from covey_workers.messages import FaultError
+from covey_workers.sandbox import kernel, landlock, mounts, namespaces
+from covey_workers.sandbox.broker import Broker
+from covey_workers.sandbox.contract import CANNOT_CONFINE, DEVICES, Jail, beneath
 from covey_workers.sandbox.warden import Warden
+
+_HOST_FACTS = tuple(
+    f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version")
+)
 
 
 class Cell:
-    def __init__(self, boot: Boot, jail: Jail | None, logs: str) -> None:
-        self.warden = Warden(logs)
+    """Make it with a single thread. It forks, and with namespaces the caller goes on as their pid 1."""
 
-    def lock(self) -> None:
-        """Call it once the worker has connected."""
+    def __init__(self, jail: Jail | None, logs: str) -> None:
+        self._jail = jail
+        self._own_proc = False
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # pid 1 gets only the signals that it handles
+        with refusing():
+            if jail is None or not jail.namespaces:
+                self.warden = Warden(logs, jail and partial(Broker, jail))
+            else:
+                _enter_namespaces(jail)
+                self.warden = Warden(logs)
+                self._own_proc = mounts.arrange(jail)
+            if jail is not None:
+                kernel.drop_capabilities()
+
+    def lock(self, boot: Boot) -> None:
+        """Connect, and then confine this thread, which must be the one that starts the commands."""
+        if (jail := self._jail) is None:
+            return
+        with refusing():
+            connect(boot)
+            linux.prctl(linux.PR_SET_DUMPABLE, 0)
+            landlock.restrict([*grants(jail), (landlock.READ, ["/proc"] if self._own_proc else _HOST_FACTS)])
+            listener = kernel.load_filter(jail.filter)
+            if jail.filter.brokered:
+                self.warden.supervise(listener)
+
+
+def grants(jail: Jail) -> list[tuple[int, tuple[str, ...]]]:
+    """Landlock cannot take back part of a grant. Without mounts, the broker does the writing there."""
+    brokered = () if jail.namespaces else jail.read_only
+    direct = tuple(folder for folder in jail.writable if not any(beneath(p, [folder]) for p in brokered))
+    run = (*jail.executable, *jail.loaders, *(jail.writable if jail.run_written else ()))
+    return [
+        (landlock.DEVICE, DEVICES),
+        (landlock.READ, (*jail.readable, *jail.writable, *(set(jail.libraries) - set(jail.unlisted)))),
+        (landlock.READ_FILE, (*jail.unlisted, *jail.overlays)),
+        (landlock.READ | landlock.EXECUTE, run),
+        (landlock.WRITE, direct),
+    ]
+
+
+def connect(boot: Boot) -> None:
+    """Wait until the connection is made, as the filter lets no Unix socket be made after it."""
+    boot.socket().poll(flags=zmq.POLLOUT)
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FaultError(CANNOT_CONFINE, f"the sandbox cannot be built: {error}") from error
+
+
+def _enter_namespaces(jail: Jail) -> None:
+    if jail.network is None:
+        namespaces.new_network()
+    else:
+        namespaces.join_network(jail.network)
+    linux.unshare(namespaces.CLONE_NEWIPC | linux.CLONE_NEWPID)

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_MAX_FILES = 16
+_MAX_FILES = 253
 
 
 def listen(path: str) -> socket.socket:

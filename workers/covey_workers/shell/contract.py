@@ -9,8 +9,8 @@ from covey_workers.messages import Body
 from covey_workers.sandbox.contract import Jail
 
 CAPTURE_BYTES = 16_384
-MAX_CAPTURE_BYTES = 8 << 20
-"""Both streams must fit one message, even if every byte decodes to a three-byte replacement."""
+MAX_CAPTURE_BYTES = 16 << 20
+"""Of stdout. It must fit one message, even if every byte decodes to a three-byte replacement."""
 LOG_BYTES = 16 << 20
 """Of each stream, in a log of a command's full output."""
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from covey_workers import linux
+from covey_workers.sandbox.kernel import set_limits
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _BEARABLE = {resource.RLIMIT_NOFILE: 64, resource.RLIMIT_FSIZE: 64 << 20, resource.RLIMIT_NPROC: 64}
@@ -25,7 +26,9 @@ class Processes:
         self._children = os.open("/proc/thread-self/children", os.O_RDONLY)
         self._own_pids = os.readlink("/proc/self") == str(os.getpid())
         self._rlimits = {kind: most for kind, most in rlimits.items() if most < _BEARABLE.get(kind, 1 << 63)}
-        _limit({kind: rlimits[kind] for kind in rlimits.keys() - self._rlimits} | {resource.RLIMIT_CORE: 0})
+        set_limits(
+            {kind: rlimits[kind] for kind in rlimits.keys() - self._rlimits} | {resource.RLIMIT_CORE: 0}
+        )
 
     def start(self, argv: list[str], environ: Mapping[str, str], streams: Sequence[int]) -> int:
         """In a session of its own. Raises `OSError` if the program cannot be executed."""
@@ -86,18 +89,9 @@ class Processes:
                 os.dup2(file, number)
             for ignored in _IGNORED_BY_PYTHON:
                 signal.signal(ignored, signal.SIG_DFL)
-            _limit(self._rlimits)
+            set_limits(self._rlimits)
             os.execve(argv[0], argv, environ)
         except OSError as error:
             os.write(report, bytes([error.errno or 0]))
         finally:
             os._exit(126)
-
-
-def _limit(rlimits: Mapping[int, int]) -> None:
-    for kind, most in rlimits.items():
-        hard = most + (kind == resource.RLIMIT_CPU)  # SIGXCPU, and SIGKILL a second later
-        ceiling = resource.getrlimit(kind)[1]
-        if ceiling == resource.RLIM_INFINITY:
-            ceiling = (1 << 63) - 1
-        resource.setrlimit(kind, (min(most, ceiling), min(hard, ceiling)))

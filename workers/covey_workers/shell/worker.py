@@ -18,6 +18,7 @@ from covey_workers.shell.processes import Processes
 _CHUNK_BYTES = 1 << 16
 _LONGEST_POLL_SECS = 3600
 _LINGER_SECS = 1.0
+_MAX_STDERR_BYTES = 1 << 20
 _LIMIT_SIGNALS: dict[int | None, str] = {signal.SIGXCPU: "cpu_seconds", signal.SIGXFSZ: "max_file_size_bytes"}
 
 
@@ -29,16 +30,16 @@ def main(boot: Boot) -> None:
 class Shell:
     def __init__(self, boot: Boot, setup: ShellSetup) -> None:
         self._setup = setup
-        cell = Cell(boot, setup.jail, setup.logs)
+        cell = Cell(setup.jail, setup.logs)
         self._warden = cell.warden
         self._processes = Processes(setup.rlimits)
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._ids = map(f"run_{os.urandom(6).hex()}_{{}}".format, itertools.count(1))
+        cell.lock(boot)
         self.link = boot.connect()
-        cell.lock()
 
     def run(self, run: Run) -> Evidence:
-        stdout, stderr = Capture(run.capture_bytes), Capture(run.capture_bytes)
+        stdout, stderr = Capture(run.capture_bytes), Capture(min(run.capture_bytes, _MAX_STDERR_BYTES))
         began = time.monotonic()
         with ExitStack() as files:
             try:

@@ -1,0 +1,181 @@
+"""Turns a capsule's grants into the paths, filter and limits of its commands."""
+
+import os
+import resource
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from covey.capsule.manifest import Resources
+from covey.capsule.model import Capsule
+from covey.commands.environment import inherited
+from covey.models.keys import key_name
+from covey.sandbox.programs import Finder, Needs, search_path
+from covey.sandbox.scope import Scope, host_paths
+from covey.sandbox.syscalls import command_filter
+from covey.session.paths import Paths
+from covey.settings import Settings
+from covey_workers.sandbox.contract import CERTIFICATES, RESOLVER_FILES, Jail, beneath
+
+_SYSTEM = (
+    *(f"{top}/{name}" for top in ("/usr", "/usr/local") for name in ("lib", "lib64", "share", "include")),
+    "/lib",
+    "/lib64",
+    "/sys/devices/system/cpu",
+    *RESOLVER_FILES,
+    *CERTIFICATES,
+    *(
+        f"/etc/{name}"
+        for name in ("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group", "os-release")
+    ),
+    *(
+        f"/etc/{name}"
+        for name in ("localtime", "timezone", "terminfo", "mime.types", "locale.alias", "fonts")
+    ),
+)
+_SEALED_SYSTEM = ("/usr", "/bin", "/sbin")
+_VERSION_VARIABLES = ("PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION")
+_FRESH_SECS = 2
+_THREADS_PER_PROCESS = 16
+_MAX_LINKS = 40
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """The listed programs, as this host has them."""
+
+    search_path: str
+    needs: Needs
+
+
+def toolbox(capsule: Capsule, environ: Mapping[str, str], extra: Sequence[str] = ()) -> Toolbox:
+    """Sessions that start together share the answer, and a program installed later is still seen."""
+    shell = capsule.manifest.capabilities.shell
+    staged = [f"{runtime.source_path}/bin" for runtime in shell.staged_runtime]
+    return _toolbox(
+        (*shell.allow, *extra),
+        ":".join([*staged, environ.get("PATH", os.defpath)]),
+        environ.get("HOME", "/"),
+        str(capsule.folder),
+        tuple((name, environ[name]) for name in _VERSION_VARIABLES if name in environ),
+        int(time.monotonic() / _FRESH_SECS),
+    )
+
+
+@lru_cache(maxsize=64)
+def _toolbox(
+    names: tuple[str, ...], path: str, user: str, start: str, chosen: tuple[tuple[str, str], ...], _: int
+) -> Toolbox:
+    path = search_path(path, start, dict(chosen))
+    return Toolbox(path, Finder(path, user).find(names))
+
+
+def command_jail(
+    capsule: Capsule,
+    scope: Scope,
+    settings: Settings,
+    paths: Paths,
+    needs: Needs,
+    readable: Iterable[str] = (),
+) -> Jail:
+    """Its network is a loopback of its own. `readable` is what one program may read besides."""
+    grants = capsule.manifest.capabilities
+    runtimes = [folder for runtime in grants.shell.interpreter_runtime for folder in runtime.dirs]
+    staged = [runtime.source_path for runtime in grants.shell.staged_runtime]
+    temp, own = f"{paths.records}/tmp", (str(paths.records), str(paths.runtime))
+    granted = host_paths(settings, "write")
+    writable = (os.path.realpath(paths.workdir), f"{paths.records}/home", temp, *_canonical(granted))
+    read = (
+        *_SYSTEM,
+        *(_SEALED_SYSTEM if scope.sealed else ()),
+        *needs.readable,
+        *host_paths(settings, "read"),
+        *readable,
+    )
+    code = (*needs.libraries, *staged, *(folder.path for folder in runtimes))
+    unlisted = _canonical(folder.path for folder in runtimes if not folder.list_dir)
+    libraries, executable = _canonical(code), _canonical(needs.executable)
+    read_only = protected(capsule, writable[0])
+    if not grants.filesystem.workdir_exec:  # a listed program that could be rewritten could become any other
+        read_only += tuple(path for path in (*libraries, *executable) if beneath(path, writable))
+    named = (*read, *code, *needs.executable, *needs.loaders, *granted, str(paths.workdir))
+    seen = (*_canonical(read), *own)
+    return Jail(
+        filter=command_filter(
+            namespaces=scope.namespaces,
+            unix_sockets=grants.network.unix_sockets,
+            run_written=grants.filesystem.workdir_exec,
+            broker_writes=bool(read_only) and not scope.namespaces,
+        ),
+        writable=writable,
+        read_only=read_only,
+        readable=seen,
+        unlisted=unlisted,
+        libraries=libraries,
+        executable=executable,
+        loaders=_canonical(needs.loaders),
+        links=_links(named) if scope.sealed else {},
+        temp=temp,
+        over_tmp=scope.namespaces
+        and not any(beneath(p, ["/tmp"]) for p in (*seen, *writable, *libraries, *executable)),
+        run_written=grants.filesystem.workdir_exec,
+        namespaces=scope.namespaces,
+        sealed=scope.sealed,
+    )
+
+
+def host_variables(capsule: Capsule, environ: Mapping[str, str]) -> dict[str, str]:
+    """What commands get of the submitter's. A variable that holds one of the capsule's keys never passes."""
+    keys = filter(None, (key_name(entry.gateway) for entry in capsule.manifest.artifacts))
+    return inherited(environ, capsule.manifest.capabilities.shell, keys)
+
+
+def protected(capsule: Capsule, workdir: str) -> tuple[str, ...]:
+    """`filesystem.read_only`, as absolute paths."""
+    return tuple(
+        os.path.normpath(f"{workdir}/{path}") for path in capsule.manifest.capabilities.filesystem.read_only
+    )
+
+
+def rlimits(resources: Resources, own_user: bool) -> dict[int, int]:
+    """With `own_user`, the kernel counts only the jail's tasks, and can stop a fork storm between samples."""
+    limits = {
+        resource.RLIMIT_NOFILE: resources.max_open_files,
+        resource.RLIMIT_FSIZE: resources.max_file_size_bytes,
+        resource.RLIMIT_CPU: resources.cpu_seconds,
+        resource.RLIMIT_AS: resources.memory_bytes,
+        resource.RLIMIT_NPROC: max(resources.cgroup_pids_max, 256) * _THREADS_PER_PROCESS
+        if own_user
+        else None,
+    }
+    return {kind: min(most, 1 << 62) for kind, most in limits.items() if most is not None}
+
+
+def _canonical(paths: Iterable[str]) -> tuple[str, ...]:
+    return _outermost(frozenset(paths), int(time.monotonic() / _FRESH_SECS))
+
+
+@lru_cache(maxsize=256)
+def _outermost(paths: frozenset[str], _: int) -> tuple[str, ...]:
+    """Those that exist, without links, and without any that lies inside another."""
+    kept: list[str] = []
+    for path in sorted(os.path.realpath(path) for path in paths if os.path.exists(path)):
+        if not beneath(path, kept):
+            kept.append(path)
+    return tuple(kept)
+
+
+def _links(paths: Iterable[str]) -> dict[str, str]:
+    """Every symbolic link that is followed on the way to these paths."""
+    links: dict[str, str] = {}
+    for path in paths:
+        here, ahead, followed = "/", path.split("/"), 0
+        while ahead and followed < _MAX_LINKS:
+            here = os.path.normpath(os.path.join(here, ahead.pop(0)))
+            with suppress(OSError):
+                target = links[here] = os.readlink(here)
+                here = "/" if target.startswith("/") else os.path.dirname(here)
+                ahead, followed = target.split("/") + ahead, followed + 1
+    return links

@@ -1,0 +1,127 @@
+"""Holds every process tree to `capabilities.resources`, with no cgroups."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from covey.capsule.manifest import Resources
+from covey.sandbox.disk import Disk
+from covey_workers.messages import Fault
+
+if TYPE_CHECKING:
+    from covey.pool.ticket import Ticket
+    from covey.pool.worker import Worker
+    from covey.sandbox.trees import Tree, Usage
+    from covey.session.session import Session
+    from covey.supervisor import Supervisor
+
+    Group = dict[Worker, Tree]
+
+TICK_SECS = 0.1
+_CPU_SLACK_SECS = 0.2
+"""A lone process gets its SIGXCPU first."""
+_DEFAULTS = Resources()
+
+
+def process_cap(limits: Resources) -> int:
+    """Of one command. Raising only the session's cap raises this too."""
+    unset = (
+        limits.max_processes == _DEFAULTS.max_processes
+        and limits.cgroup_pids_max != _DEFAULTS.cgroup_pids_max
+    )
+    return limits.cgroup_pids_max if unset else limits.max_processes
+
+
+class Monitor:
+    """A session's commands share its memory and process limits. Any other worker has them to itself."""
+
+    def __init__(self, host: Supervisor) -> None:
+        self.breaches: dict[Ticket, str] = {}
+        """The field for which a command was killed. Whoever made the call takes it out."""
+        self._host = host
+        self._trees: dict[Worker, Tree] = {}
+        self._weighing: dict[object, asyncio.Task[None]] = {}
+        self._disk = Disk(host)
+        self._timer: asyncio.TimerHandle | None = None
+        host.on_close.append(self._close)
+
+    def watch(self, session: Session) -> None:
+        self._disk.watch(session)
+        self._timer = self._timer or self._host.loop.call_later(TICK_SECS, self._tick)
+
+    def usage(self, worker: Worker) -> Usage:
+        """Resident memory, CPU time and processes of a worker with all that it has started, as of now."""
+        from covey.sandbox.trees import Tree, Usage
+
+        return Usage() if worker.pid is None else Tree(worker.pid, commands=False).whole()
+
+    def sample(self) -> None:
+        from covey.sandbox.trees import Tree
+
+        known, trees, changed = self._trees, {}, {}
+        for worker in self._host.pool.workers.values():
+            if worker.pending and worker.pid and (limits := worker.lane.spec.limits) is not None:
+                tree = trees[worker] = known.get(worker) or Tree(worker.pid, worker.lane.spec.kind == "shell")
+                if tree.refresh(worker.since, limits.cgroup_pids_max):
+                    self._judge_alone(worker, tree, limits)
+                    changed[worker.lane.owner if tree.commands else worker] = limits
+        self._trees = trees
+        groups: dict[object, Group] = defaultdict(dict)
+        for worker, tree in trees.items() if changed else ():
+            if (key := worker.lane.owner if tree.commands else worker) in changed:
+                groups[key][worker] = tree
+        for sharer, limits in changed.items():
+            self._judge_together(sharer, groups[sharer], limits)
+
+    def _tick(self) -> None:
+        self._timer = self._host.loop.call_later(TICK_SECS, self._tick) if self._host.sessions else None
+        self.sample()
+        self._disk.poll()
+
+    def _judge_alone(self, worker: Worker, tree: Tree, limits: Resources) -> None:
+        if limits.cpu_seconds is not None and tree.cpu_seconds > limits.cpu_seconds + _CPU_SLACK_SECS:
+            self._kill(worker, tree, "cpu_seconds")
+        elif limits.cgroup_pids_max > process_cap(limits) < len(tree.members):
+            self._kill(worker, tree, "max_processes")
+
+    def _judge_together(self, key: object, group: Group, limits: Resources) -> None:
+        trees, most = group.values(), limits.cgroup_memory_bytes
+        if sum(len(tree.members) for tree in trees) > limits.cgroup_pids_max:
+            self._kill(*max(group.items(), key=lambda item: len(item[1].members)), "cgroup_pids_max")
+        elif sum(tree.private_bytes for tree in trees) > most:
+            self._kill_largest(group)
+        elif sum(tree.memory_bytes for tree in trees) > most and key not in self._weighing:
+            self._weighing[key] = self._host.loop.create_task(self._weigh(group, most))
+            self._weighing[key].add_done_callback(lambda _: self._weighing.pop(key))
+
+    async def _weigh(self, group: Group, most: int) -> None:
+        """Resident sizes count a shared page once for each process, so confirm before a kill."""
+        from covey.sandbox.trees import proportional_bytes
+
+        calls = {worker: worker.since for worker in group}
+        members = [process for tree in group.values() for process in tree.members]
+        over = await asyncio.to_thread(proportional_bytes, members) > most
+        if over and all(worker.since == since for worker, since in calls.items()):
+            self._kill_largest(group)
+
+    def _kill_largest(self, group: Group) -> None:
+        self._kill(*max(group.items(), key=lambda item: item[1].memory_bytes), "cgroup_memory_bytes")
+
+    def _kill(self, worker: Worker, tree: Tree, field: str) -> None:
+        if worker.state != "ready":
+            return
+        if not tree.commands:
+            message = (
+                f"the {worker.lane.spec.kind} worker was killed for exceeding capabilities.resources.{field}"
+            )
+            worker.kill(message, Fault("resource_limit", message, field), crashed=True)
+        elif (ticket := worker.pending.get(worker.slate.started())) is not None:
+            self.breaches.setdefault(ticket, field)
+            tree.kill_members()
+
+    async def _close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        await asyncio.gather(*self._weighing.values(), self._disk.idle())

@@ -1,0 +1,84 @@
+"""The one network that a session's commands share, and the relay that is its only way out."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from covey.errors import CoveyError
+from covey.pool.spec import WorkerSpec
+from covey_workers.hosts import command_ports, parse_rules
+from covey_workers.messages import Body
+from covey_workers.sandbox.contract import NAME_SERVER, Jail, Refused, RelaySetup, Route
+
+if TYPE_CHECKING:
+    from covey.pool.worker import Exit, Worker
+    from covey.session.session import Session
+
+_FIRST_STAND_IN = ipaddress.IPv4Address("127.77.0.1")
+_MAX_ROUTES = 200
+
+
+def routes(allow: Iterable[str]) -> tuple[Route, ...]:
+    """Each name gets a loopback address of its own, so the relay knows the host from where it is called."""
+    found = []
+    for number, (host, ports) in enumerate(command_ports(parse_rules(allow)).items()):
+        try:
+            address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+        except ValueError:
+            address = _FIRST_STAND_IN + number
+        if address.version == 4:
+            found += [Route(str(address), port, host) for port in sorted(ports)]
+    if len(found) > _MAX_ROUTES:
+        message = (
+            f"capabilities.network.allow opens {len(found)} ports to commands, and {_MAX_ROUTES} is the most"
+        )
+        raise CoveyError("E-CAP-001", message, "list fewer hosts, or give each its one port")
+    return tuple(found)
+
+
+class Network:
+    """Making it starts the relay."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        allow = session.manifest.capabilities.network.allow
+        self._setup = RelaySetup(f"{session.paths.runtime.parent}/network", routes(allow), allow)
+        session.lane(
+            WorkerSpec(
+                kind="relay",
+                entry="covey_workers.sandbox.relay",
+                setup=self._setup,
+                results=Body,
+                asks=Refused,
+                on_ask=self._refused,
+                on_exit=self._lost,
+                multiplex=True,
+                keep=True,
+            )
+        )
+
+    def joined(self, jail: Jail) -> Jail:
+        names = {route.host: route.address for route in self._setup.routes if route.host != route.address}
+        texts = {
+            "/etc/hosts": "".join(
+                f"{at} {name}\n" for name, at in (names | {"localhost": "127.0.0.1"}).items()
+            ),
+            "/etc/resolv.conf": f"nameserver {NAME_SERVER}\n",
+            "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        }
+        overlays = {os.path.realpath(path): text for path, text in texts.items()}
+        return msgspec.structs.replace(jail, network=self._setup.socket, overlays=overlays)
+
+    def _refused(self, worker: Worker, call_id: int, refused: Refused) -> None:
+        self._session.feed.warn(f"warning: {refused.reason}")
+
+    def _lost(self, relay: Worker, ending: Exit) -> None:
+        """Its successor makes a new network, which only new shell workers can join."""
+        for worker in self._session.host.pool.workers.values():
+            if worker.lane.owner is self._session and worker.lane.spec.kind == "shell":
+                worker.kill("its network relay died")

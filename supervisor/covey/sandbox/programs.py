@@ -1,0 +1,194 @@
+"""From the names in `shell.allow` to the files that those programs need. Nothing is run to find out."""
+
+import glob
+import os
+import re
+import shutil
+import struct
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from covey_workers.sandbox.contract import beneath
+from covey_workers.shell.contract import Program
+
+_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
+_PACKAGE_PLACES = ("/usr/lib", "/usr/lib64", "/usr/libexec", "/opt")
+_STORES = ("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew")
+"""Package managers whose programs load libraries from anywhere in the tree."""
+_COMPILER = (("as", "ld"), ("lib/gcc", "libexec/gcc"))
+_HELPERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "git": (("/bin/sh",), ("lib/git-core", "libexec/git-core")),
+    "make": (("/bin/sh",), ()),
+    "gcc": _COMPILER,
+    "g++": _COMPILER,
+    "clang": (("ld",), ()),
+}
+"""The programs, and folders of programs beside its own, without which a program cannot do its job."""
+_SETTINGS = {
+    "git": ("/etc/gitconfig", "/etc/gitattributes"),
+    "python": ("/etc/python3*",),
+    "java": ("/etc/java*",),
+}
+_PT_INTERP = 3
+
+
+@dataclass
+class Needs:
+    """Paths as they were found, so some lead through links and some are not there."""
+
+    programs: dict[str, Program] = field(default_factory=dict)
+    executable: set[str] = field(default_factory=set)
+    loaders: set[str] = field(default_factory=set)
+    libraries: set[str] = field(default_factory=set)
+    readable: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Finder:
+    def __init__(self, search_path: str, user_home: str) -> None:
+        self._search_path = search_path
+        self._user_home = os.path.realpath(user_home)
+        self._needs = Needs()
+
+    def find(self, names: Iterable[str]) -> Needs:
+        needs = self._needs
+        for name in names:
+            if path := shutil.which(name, path=self._search_path):
+                needs.programs[name] = Program(path, os.path.realpath(path))
+                self._add(path)
+            else:
+                needs.warnings.append(f"'{name}' was not found on PATH, so every call to it will fail")
+        for name, program in needs.programs.items():
+            self._add_interpreter(name, program)
+        self._add_system_libraries()
+        return needs
+
+    def _add(self, path: str) -> None:
+        needs, real = self._needs, os.path.realpath(path)
+        needs.executable.add(path)
+        needs.loaders.update(loader_of(real))
+        stem = _stem(real)
+        programs, folders = _HELPERS.get(stem, ((), ()))
+        needs.executable.update(
+            filter(None, (shutil.which(name, path=self._search_path) for name in programs))
+        )
+        needs.executable.update(f"{_prefix(real)}/{folder}" for folder in folders)
+        for pattern in _SETTINGS.get(stem, ()):
+            needs.readable.update(glob.glob(pattern))
+        needs.libraries.update(glob.glob(f"/usr/lib/{glob.escape(stem)}[!a-z]*"), [f"/usr/lib/{stem}"])
+        needs.libraries.update(store for store in _STORES if beneath(real, [store]))
+        self._add_installation(real)
+        if os.path.exists(f"{_prefix(path)}/pyvenv.cfg"):
+            self._add_environment(_prefix(path))
+
+    def _add_installation(self, program: str) -> None:
+        """The library folders beside its `bin`. A user's own folder has secrets in places of those names."""
+        needs, folder, prefix = self._needs, os.path.dirname(program), _prefix(program)
+        if "/node_modules/" in program:
+            needs.libraries.add(program[: program.index("/node_modules/")] + "/node_modules")
+        elif os.path.basename(folder) not in ("bin", "sbin"):
+            if beneath(os.path.dirname(folder), _PACKAGE_PLACES):
+                needs.libraries.add(folder)
+        elif prefix not in (*_SYSTEM_PREFIXES, self._user_home):
+            needs.libraries.update(f"{prefix}/{name}" for name in ("lib", "lib64"))
+            if prefix != f"{self._user_home}/.local":
+                needs.readable.update(f"{prefix}/{name}" for name in ("share", "include", "ssl/cacert.pem"))
+
+    def _add_environment(self, folder: str) -> None:
+        """A Python virtual environment, whose interpreter may be a copy."""
+        self._needs.readable.add(f"{folder}/pyvenv.cfg")
+        self._needs.libraries.update([f"{folder}/lib", f"{folder}/lib64"])
+        if (
+            base := re.search(r"^home *= *(/.*?)\s*$", _head(f"{folder}/pyvenv.cfg"), re.MULTILINE)
+        ) is not None:
+            self._add_installation(f"{base[1]}/python")
+
+    def _add_interpreter(self, name: str, script: Program) -> None:
+        """A script runs only if its interpreter is listed too. `env` can then start nothing else."""
+        first = _head(script.canonical).partition("\n")[0]
+        if not first.startswith("#!") or not (words := first[2:].split()):
+            return
+        wanted = (
+            [word for word in words[1:] if not word.startswith("-")][:1] if _stem(words[0]) == "env" else []
+        )
+        interpreter = shutil.which((wanted or words)[0], path=self._search_path)
+        listed = {program.canonical for program in self._needs.programs.values()}
+        if interpreter is not None and os.path.realpath(interpreter) in listed:
+            self._add(interpreter)
+            self._add(words[0])
+        else:
+            self._needs.warnings.append(
+                f"'{name}' is a script for {(wanted or words)[0]}, which must be in capabilities.shell.allow too"
+            )
+
+    def _add_system_libraries(self) -> None:
+        """Not all of /usr/lib, as many programs live there that a loader could then be made to run."""
+        needs = self._needs
+        needs.loaders.update(loader_of(os.path.realpath(sys.executable)))  # which the helpers may use
+        needs.libraries.update(os.path.dirname(os.path.realpath(loader)) for loader in needs.loaders)
+        needs.libraries.update(["/usr/local/lib", "/usr/local/lib64"], glob.glob("/usr/lib/*.so*"))
+        for listing in glob.glob("/etc/ld.so.conf.d/*.conf"):
+            needs.libraries.update(re.findall(r"^/\S+", _head(listing), re.MULTILINE))
+
+
+def loader_of(program: str) -> list[str]:
+    """The dynamic loader that a 64-bit ELF program names, if it names one."""
+    with suppress(OSError, struct.error, OverflowError), open(program, "rb") as file:
+        magic, table, size, count = struct.unpack("=5s27xQ14xHH", file.read(58))
+        for index in range(count if magic == b"\x7fELF\x02" else 0):
+            kind, offset, length = struct.unpack(
+                "=I4xQ16xQ", os.pread(file.fileno(), 40, table + index * size)
+            )
+            if kind == _PT_INTERP:
+                name = os.fsdecode(os.pread(file.fileno(), min(length, 4096), offset).partition(b"\0")[0])
+                return [name] if os.path.basename(name).startswith("ld") else []
+    return []
+
+
+def search_path(path: str, start: str, chosen: dict[str, str]) -> str:
+    """`path` without its relative entries, and with pyenv's, rbenv's and nodenv's shims seen through.
+
+    A shim is a shell script that runs a dozen other programs, none of which is listed.
+    """
+    folders = []
+    for folder in filter(os.path.isabs, path.split(":")):
+        root, last = os.path.split(folder.rstrip("/"))
+        managed = last == "shims" and os.path.isdir(f"{root}/versions")
+        folders += _versions(root, start, chosen) if managed else [folder]
+    return ":".join(dict.fromkeys(folders))
+
+
+def _versions(root: str, start: str, chosen: dict[str, str]) -> list[str]:
+    manager = os.path.basename(root).lstrip(".")
+    local = {"rbenv": ".ruby-version", "nodenv": ".node-version"}.get(manager, ".python-version")
+    files = [f"{start.rsplit('/', up)[0]}/{local}" for up in range(start.count("/") + 1)]
+    text = chosen.get(f"{manager.upper()}_VERSION") or next(
+        filter(None, map(_head, [*files, f"{root}/version"])), ""
+    )
+    installed = sorted(
+        os.listdir(f"{root}/versions"), key=lambda name: list(map(int, re.findall(r"\d+", name)))
+    )
+    folders = []
+    for wanted in re.findall(r"[^\s:]+", text):
+        matching = [wanted] if wanted in installed else [n for n in installed if n.startswith(f"{wanted}.")]
+        folders += [f"{root}/versions/{name}/bin" for name in matching[-1:]]
+    return folders
+
+
+def _head(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(4096)
+    except OSError:
+        return ""
+
+
+def _stem(program: str) -> str:
+    """`gcc` for `x86_64-linux-gnu-gcc-12`, and `python` for `python3.11`."""
+    return re.sub(r"^.*-linux-(gnu|musl)-|[-.\d]+$", "", os.path.basename(program))
+
+
+def _prefix(program: str) -> str:
+    return os.path.dirname(os.path.dirname(program))

@@ -1,0 +1,186 @@
+"""The system calls that a confined process may make. Any other fails with EPERM.
+
+Filters are compiled here, once, so that workers need no libseccomp and only load a few bytes.
+"""
+
+import errno
+import fcntl
+import os
+import socket
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from covey_workers.sandbox.contract import Filter
+
+_ORDINARY = """
+read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range dup dup2 dup3
+pipe pipe2 sendfile splice tee copy_file_range flock fsync fdatasync sync_file_range ftruncate fallocate
+fadvise64 readahead stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink
+readlinkat getdents getdents64 getcwd chdir fchdir umask getxattr lgetxattr fgetxattr listxattr llistxattr
+flistxattr brk munmap mremap mprotect madvise mincore msync mlock munlock membarrier get_mempolicy
+pkey_alloc pkey_free pkey_mprotect poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait
+epoll_pwait epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime
+futex set_robust_list set_tid_address rseq arch_prctl prctl restart_syscall exit exit_group rt_sigaction
+rt_sigprocmask rt_sigreturn rt_sigpending rt_sigtimedwait rt_sigsuspend sigaltstack pause alarm getitimer
+setitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete nanosleep clock_nanosleep
+clock_gettime clock_getres gettimeofday time times getpid getppid gettid getuid geteuid getgid getegid getgroups
+getresuid getresgid getpgid getpgrp getsid getpriority getrlimit setrlimit getrusage getcpu getrandom capget uname
+sysinfo sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_getattr sched_get_priority_max
+sched_get_priority_min connect shutdown sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg getsockname
+getpeername getsockopt setsockopt
+"""
+_COMMANDS = """
+fork vfork execve execveat wait4 waitid setsid setpgid setuid setgid setreuid setregid setresuid setresgid
+setfsuid setfsgid bind listen accept accept4 inotify_init inotify_init1 inotify_add_watch inotify_rm_watch
+pidfd_send_signal seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self
+"""
+_ON_PROCESSES = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo sched_setaffinity pidfd_open"
+_ON_METADATA = "chmod fchmod fchmodat chown lchown fchown fchownat utimensat truncate"
+_ON_ENTRIES = """
+creat mkdir mkdirat mknodat rmdir unlink unlinkat symlink symlinkat link linkat rename renameat renameat2
+"""
+_SET_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+_IN_NAMESPACES = """
+ioctl fcntl prlimit64 setpriority ioprio_get ioprio_set sched_setparam sched_setscheduler sched_setattr mknod
+utime utimes futimesat shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
+"""
+_NEWER_CALLS = range(424, 512)
+"""Libraries try these, and fall back only on ENOSYS. `clone3` is one: a filter cannot read its flags."""
+
+_INT = 0xFFFF_FFFF
+_NEW_NAMESPACES, _CLONE_THREAD = 0x7E02_0000, 0x1_0000
+_PROT_EXEC, _MAP_ANONYMOUS = 4, 0x20
+_SOCKET_TYPE, _TERMINAL_IOCTLS = 0xF, 0x5400
+_PERSONALITIES = (0, 0x4_0000, _INT)  # plain, no address randomisation, and the query
+_HARMLESS_FCNTLS = (*range(fcntl.F_SETOWN), 9, 10, 11, 16, 36, 37, 38, 1030, 1031, 1032, 1033, 1034)
+"""Not `F_SETOWN` or `F_SETOWN_EX`, which aim a signal at any process."""
+_OPEN_FLAGS = {"open": 1, "openat": 2}
+_WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
+
+ALLOW, BROKER = 0x7FFF_0000, 0x7FC0_0000
+_FAIL = 0x0005_0000
+
+
+class Rule(NamedTuple):
+    action: int
+    call: str | int
+    tests: tuple[tuple[int, int, int], ...] = ()
+    """Each is an argument's position, a mask, and the value that the masked argument must have."""
+
+
+@cache
+def command_filter(*, namespaces: bool, unix_sockets: bool, run_written: bool, broker_writes: bool) -> Filter:
+    rules = [*_common(), *_each(ALLOW, _COMMANDS), Rule(ALLOW, "clone", ((0, _NEW_NAMESPACES, 0),))]
+    rules += [Rule(ALLOW, "personality", ((0, _INT, value),)) for value in _PERSONALITIES]
+    if namespaces:
+        rules += _each(ALLOW, f"mmap {_ON_PROCESSES} {_ON_METADATA} {_SET_ATTRIBUTES} {_IN_NAMESPACES}")
+        rules += [*_direct_writes(), *_sockets(socket.AF_INET, socket.AF_INET6)]
+    else:
+        rules += [*_on_itself(), *_each(BROKER, f"{_ON_PROCESSES} {_ON_METADATA}"), *_brokered_code()]
+        rules += _brokered_writes() if broker_writes else _guarded_writes()
+    if unix_sockets:
+        rules += [Rule(ALLOW, call, ((0, _INT, socket.AF_UNIX),)) for call in ("socket", "socketpair")]
+    # A memory file can be executed whatever Landlock and the mounts say.
+    rules.append(Rule(ALLOW if run_written else _FAIL | errno.ENOSYS, "memfd_create"))
+    return _compile(rules)
+
+
+@cache
+def worker_filter(*, network: bool, broker_writes: bool) -> Filter:
+    """For a worker that runs guest code: it starts threads, and no program."""
+    rules = [*_common(), *_on_itself(), *_each(ALLOW, "mmap memfd_create")]
+    rules.append(Rule(ALLOW, "clone", ((0, _NEW_NAMESPACES | _CLONE_THREAD, _CLONE_THREAD),)))
+    if broker_writes:
+        rules += [*_brokered_writes(), *_each(BROKER, _ON_METADATA)]
+    else:
+        rules += [*_direct_writes(), *_each(ALLOW, "fchmod utimensat")]
+    return _compile([*rules, *(_sockets(socket.AF_INET, socket.AF_INET6) if network else ())])
+
+
+@cache
+def trial_filter() -> Filter | None:
+    """It sends one harmless call to a broker. None if this host has no libseccomp that can say so."""
+    try:
+        return _compile([Rule(BROKER, "getsid")], ALLOW)
+    except (RuntimeError, OSError):
+        return None
+
+
+def _each(action: int, calls: str) -> list[Rule]:
+    return [Rule(action, call) for call in calls.split()]
+
+
+def _common() -> Iterator[Rule]:
+    yield from _each(ALLOW, _ORDINARY)
+    for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):  # a datagram pair can send to any address
+        yield Rule(ALLOW, "socketpair", ((0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, kind)))
+
+
+def _sockets(*families: int) -> Iterator[Rule]:
+    for family in families:
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+            yield Rule(ALLOW, "socket", ((0, _INT, family), (1, _SOCKET_TYPE, kind)))
+
+
+def _on_itself() -> Iterator[Rule]:
+    """With no namespace or read-only mount around it, a call must not reach other processes or files."""
+    yield Rule(ALLOW, "prlimit64", ((0, _INT, 0),))
+    yield Rule(ALLOW, "setpriority", ((0, _INT, os.PRIO_PROCESS), (1, _INT, 0)))
+    yield Rule(ALLOW, "ioctl", ((1, _INT & ~0xFF, _TERMINAL_IOCTLS),))
+    yield from (Rule(ALLOW, "fcntl", ((1, _INT, command),)) for command in _HARMLESS_FCNTLS)
+    yield from _each(_FAIL | errno.EOPNOTSUPP, _SET_ATTRIBUTES)
+
+
+def _brokered_code() -> Iterator[Rule]:
+    yield Rule(ALLOW, "mmap", ((2, _PROT_EXEC, 0),))
+    yield Rule(ALLOW, "mmap", ((2, _PROT_EXEC, _PROT_EXEC), (3, _MAP_ANONYMOUS, _MAP_ANONYMOUS)))
+    yield Rule(BROKER, "mmap", ((2, _PROT_EXEC, _PROT_EXEC), (3, _MAP_ANONYMOUS, 0)))
+
+
+def _direct_writes() -> list[Rule]:
+    return _each(ALLOW, f"open openat openat2 {_ON_ENTRIES}")
+
+
+def _guarded_writes() -> Iterator[Rule]:
+    """Before Linux 6.2, Landlock lets a file that is opened for reading be truncated."""
+    yield from _each(ALLOW, _ON_ENTRIES)
+    for call, position in _OPEN_FLAGS.items():
+        yield Rule(ALLOW, call, ((position, os.O_TRUNC, 0),))
+        for mode in (os.O_WRONLY, os.O_RDWR):
+            yield Rule(ALLOW, call, ((position, os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode),))
+
+
+def _brokered_writes() -> Iterator[Rule]:
+    yield from _each(BROKER, _ON_ENTRIES)
+    for call, position in _OPEN_FLAGS.items():
+        yield Rule(ALLOW, call, ((position, sum(_WRITING), 0),))
+        yield Rule(BROKER, call, ((position, os.O_ACCMODE | os.O_CREAT | os.O_TRUNC, os.O_CREAT),))
+        for mode in (os.O_WRONLY, os.O_RDWR):
+            yield Rule(BROKER, call, ((position, os.O_ACCMODE, mode),))
+
+
+def _compile(rules: list[Rule], default: int = _FAIL | errno.EPERM) -> Filter:
+    import pyseccomp  # type: ignore[import-untyped,unused-ignore]
+
+    library: Any = pyseccomp
+
+    def number(call: str | int) -> int:
+        return call if isinstance(call, int) else int(library.resolve_syscall(library.Arch.NATIVE, call))
+
+    numbered = [rule._replace(call=number(rule.call)) for rule in rules]
+    if default != ALLOW:
+        named = {rule.call for rule in numbered}
+        numbered += [Rule(_FAIL | errno.ENOSYS, call) for call in _NEWER_CALLS if call not in named]
+    compiler = library.SyscallFilter(default)
+    for action, call, tests in numbered:
+        if int(call) >= 0:  # else this architecture lacks it
+            compiler.add_rule(
+                action, call, *(library.Arg(at, library.MASKED_EQ, *test) for at, *test in tests)
+            )
+    with open(os.memfd_create("filter"), "r+b", buffering=0) as file:
+        compiler.export_bpf(file)
+        file.seek(0)
+        program = file.readall()
+    brokered = {number(rule.call): str(rule.call) for rule in rules if rule.action == BROKER}
+    return Filter(program, number("seccomp"), {key: call for key, call in brokered.items() if key >= 0})

@@ -1,0 +1,84 @@
+"""Stands in for namespaces on a host that has none. The seccomp filter sends it the calls to judge."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from covey_workers.sandbox import kernel
+from covey_workers.sandbox.caller import Caller, signed
+from covey_workers.sandbox.contract import Jail, beneath
+from covey_workers.sandbox.writes import Writes
+
+
+class Broker:
+    """Calling it answers one system call. It lives in the warden, and has no more rights than the user."""
+
+    def __init__(self, jail: Jail, listener: int, worker: int) -> None:
+        kernel.drop_capabilities()
+        os.umask(0)
+        self._jail, self._listener, self._worker = jail, listener, worker
+        self._code = (*jail.libraries, *jail.executable, *(jail.writable if jail.run_written else ()))
+        self._handlers: dict[str, Callable[..., None]] = {
+            "mmap": self._map_code,
+            "kill": self._kill,
+            "tkill": self._target,
+            "tgkill": self._target,
+            "rt_sigqueueinfo": self._target,
+            "rt_tgsigqueueinfo": self._target,
+            "sched_setaffinity": self._target,
+            "pidfd_open": self._target,
+            **Writes(jail).handlers(),
+        }
+
+    def __call__(self) -> None:
+        with suppress(OSError), Caller(self._listener) as caller:  # it may be killed at any point
+            try:
+                self._handlers[self._jail.filter.brokered[caller.number]](caller, *caller.arguments)
+            except OSError as error:
+                caller.answer(error.errno or errno.EIO)
+            except Exception:  # an argument that Python will not take, such as an address past 2**63
+                caller.answer(errno.EINVAL)
+
+    def _map_code(self, caller: Caller, *arguments: int) -> None:
+        """What `noexec` does. A loader that was run as the program may load nothing at all."""
+        if caller.pid != self._worker:
+            program = os.readlink(f"{caller.proc}/exe")
+            file = os.readlink(f"{caller.proc}/fd/{signed(arguments[4])}")
+            if not beneath(file, self._code) or program in self._jail.loaders:
+                raise OSError(errno.EPERM, "not code that it may load")
+        caller.go_on()
+
+    def _kill(self, caller: Caller, target: int, *_: int) -> None:
+        """A group lies within one session, and a command's sessions hold only its own processes."""
+        if signed(target) >= 0:
+            self._target(caller, target)
+        elif signed(target) != -1 and any(map(self._inside, _members(-signed(target)))):
+            caller.go_on()
+        else:
+            caller.answer(errno.ESRCH)
+
+    def _target(self, caller: Caller, target: int, *_: int) -> None:
+        if signed(target) == 0 or self._inside(signed(target)):
+            caller.go_on()
+        else:
+            caller.answer(errno.ESRCH)
+
+    def _inside(self, pid: int) -> bool:
+        """Whether it descends from the worker, which adopts every orphan."""
+        with suppress(OSError):
+            while pid > 1:
+                with open(f"/proc/{pid}/stat", "rb", buffering=0) as status:
+                    pid = int(status.readall().rpartition(b")")[2].split()[1])
+                if pid == self._worker:
+                    return True
+        return False
+
+
+def _members(group: int) -> list[int]:
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if os.getpgid(pid) == group:
+                found.append(pid)
+    return found

@@ -1,0 +1,50 @@
+"""Raw system calls, capabilities, rlimits and loading a seccomp filter."""
+
+import ctypes
+import itertools
+import resource
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+
+from covey_workers import linux
+from covey_workers.sandbox.contract import Filter
+
+_PR_CAPBSET_DROP = 24
+_CAPABILITY_VERSION_3 = 0x2008_0522
+_SET_MODE_FILTER = 1
+_ALL_THREADS, _NEW_LISTENER, _ALL_THREADS_ESRCH, _WAIT_KILLABLE = 1, 8, 16, 32
+_INSTRUCTION_BYTES = 8
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    return linux.checked(linux.libc.syscall(ctypes.c_long(number), *words))
+
+
+def drop_capabilities() -> None:
+    """For this thread and those that it starts. With `no_new_privs`, not even uid 0 gets any back."""
+    with suppress(OSError):  # past the last one, or there is no right to drop any
+        for capability in itertools.count():
+            linux.prctl(_PR_CAPBSET_DROP, capability)
+    linux.checked(linux.libc.capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)))
+    linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+
+
+def set_limits(rlimits: Mapping[int, int]) -> None:
+    for kind, most in rlimits.items():
+        hard = most + (kind == resource.RLIMIT_CPU)  # SIGXCPU, and SIGKILL a second later
+        ceiling = resource.getrlimit(kind)[1]
+        if ceiling == resource.RLIM_INFINITY:
+            ceiling = (1 << 63) - 1
+        resource.setrlimit(kind, (min(most, ceiling), min(hard, ceiling)))
+
+
+def load_filter(filter_: Filter) -> int:
+    """Filter every thread. If it calls for the broker, the result is the descriptor to listen on."""
+    flags = _ALL_THREADS | _ALL_THREADS_ESRCH
+    if filter_.brokered:
+        flags |= _NEW_LISTENER | _WAIT_KILLABLE  # else a signal restarts a call that the broker has done
+    code = ctypes.create_string_buffer(filter_.program)
+    program = struct.pack("HP", len(filter_.program) // _INSTRUCTION_BYTES, ctypes.addressof(code))
+    return syscall(filter_.seccomp, _SET_MODE_FILTER, flags, program)

@@ -1,0 +1,157 @@
+"""A jail's view of the files. Mounts stop what Landlock cannot: `chmod` outside, and `ld.so PROGRAM`."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from covey_workers import linux
+from covey_workers.sandbox.contract import DEVICES, Jail, beneath
+from covey_workers.sandbox.kernel import syscall
+
+_READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8  # as flags of `mount` and as attributes
+_INERT = _READ_ONLY | _NO_SUID | _NO_EXEC
+_MS_REC, _MS_PRIVATE = 1 << 14, 1 << 18
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every architecture
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_CLONE_TREE, _FROM_EMPTY_PATH, _DETACH = 1, 4, 2
+_DEVICE_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "fd/0",
+    "/dev/stdout": "fd/1",
+    "/dev/stderr": "fd/2",
+}
+
+
+def arrange(jail: Jail) -> bool:
+    """Enter a mount namespace with the jail's view. Says whether `/proc` shows only its own processes."""
+    unshare()
+    trees = {path: _clone(path, attributes) for path, attributes in layout(jail).items()}
+    if jail.temp is not None:
+        places = ["/dev/shm", "/tmp"] if jail.over_tmp else ["/dev/shm"]
+        trees |= {place: _clone(jail.temp, _written(jail)) for place in places}
+    scratch = jail.writable[0]
+    trees |= _overlays(jail.overlays, scratch)
+    if jail.sealed:
+        _seal(scratch, trees, _DEVICE_LINKS | jail.links)
+        return True
+    freeze()
+    _attach({path: tree for path, tree in trees.items() if os.path.exists(path)})
+    try:
+        mount_proc("/proc")
+    except PermissionError:  # a container that hides parts of /proc lets no new one be mounted
+        return False
+    return True
+
+
+def protect(read_only: Iterable[str], writable: Iterable[str]) -> None:
+    """Enter a mount namespace that differs only in that these subtrees cannot be changed."""
+    unshare()
+    _attach({path: _clone(path, flags) for path, flags in _protection(read_only, writable, 0).items()})
+
+
+def layout(jail: Jail) -> dict[str, int]:
+    """The attributes of each path that needs a mount of its own."""
+    seen = (*DEVICES, *jail.readable) if jail.sealed else ()
+    code = (*jail.libraries, *jail.executable, *jail.loaders)
+    mounts = {path: _INERT for path in seen if not beneath(path, (*code, *jail.writable))}
+    mounts |= dict.fromkeys(jail.writable, _written(jail))
+    mounts |= _protection(jail.read_only, jail.writable, _written(jail))
+    for path in code:
+        if not (jail.run_written and beneath(path, jail.writable)):
+            mounts[path] = _READ_ONLY | _NO_SUID
+    return mounts
+
+
+def unshare() -> None:
+    linux.unshare(linux.CLONE_NEWNS)
+    _mount(None, "/", _MS_REC | _MS_PRIVATE)
+
+
+def freeze() -> None:
+    _set(_AT_FDCWD, "/", _INERT)
+
+
+def mount_proc(path: str) -> None:
+    _mount("proc", path, _INERT | _NO_DEVICES)
+
+
+def _written(jail: Jail) -> int:
+    return _NO_SUID | _NO_DEVICES | (0 if jail.run_written else _NO_EXEC)
+
+
+def _protection(read_only: Iterable[str], writable: Iterable[str], written: int) -> dict[str, int]:
+    """The folders above a subtree become mounts too, as a mount cannot be renamed out of the way."""
+    mounts = dict.fromkeys(read_only, written | _READ_ONLY)
+    pinned = {}
+    for path in mounts:
+        while beneath(path := os.path.dirname(path), writable) and path != "/":
+            if not beneath(path, mounts):
+                pinned[path] = written
+    return pinned | mounts
+
+
+def _overlays(texts: Mapping[str, str], scratch: str) -> dict[str, int]:
+    if not texts:
+        return {}
+    _mount("tmpfs", scratch, _NO_SUID | _NO_DEVICES)
+    trees = {}
+    for number, (path, text) in enumerate(texts.items()):
+        with open(f"{scratch}/{number}", "wb", buffering=0) as file:
+            file.write(text.encode())
+        trees[path] = _clone(f"{scratch}/{number}", _INERT)
+    linux.checked(linux.libc.umount2(os.fsencode(scratch), _DETACH))
+    return trees
+
+
+def _seal(root: str, trees: Mapping[str, int], links: Mapping[str, str]) -> None:
+    """Compose a root over the folder `root`, and leave the host's behind."""
+    _mount("tmpfs", root, _NO_SUID | _NO_DEVICES)
+    for path, tree in trees.items():
+        os.makedirs(root + os.path.dirname(path), exist_ok=True)
+        if stat.S_ISDIR(os.fstat(tree).st_mode):
+            os.makedirs(root + path, exist_ok=True)
+        else:
+            os.close(os.open(root + path, os.O_CREAT, 0o600))
+    for path, target in links.items():
+        os.makedirs(root + os.path.dirname(path), exist_ok=True)
+        with suppress(FileExistsError):
+            os.symlink(target, root + path)
+    os.makedirs(f"{root}/proc", exist_ok=True)
+    _set(_AT_FDCWD, root, _INERT)
+    _attach({root + path: tree for path, tree in trees.items()})
+    mount_proc(f"{root}/proc")
+    os.chdir(root)
+    linux.checked(linux.libc.pivot_root(b".", b"."))
+    linux.checked(linux.libc.umount2(b".", _DETACH))
+    os.chdir("/")
+
+
+def _clone(path: str, attributes: int) -> int:
+    tree = _naming(path, _OPEN_TREE, _AT_FDCWD, os.fsencode(path), _CLONE_TREE | _AT_RECURSIVE | os.O_CLOEXEC)
+    _set(tree, "", attributes)
+    return tree
+
+
+def _attach(trees: Mapping[str, int]) -> None:
+    for path in sorted(trees):  # a folder before what it holds
+        _naming(path, _MOVE_MOUNT, trees[path], b"", _AT_FDCWD, os.fsencode(path), _FROM_EMPTY_PATH)
+        os.close(trees[path])
+
+
+def _set(folder: int, path: str, attributes: int) -> None:
+    change = struct.pack("QQQQ", attributes, 0, 0, 0)
+    syscall(_MOUNT_SETATTR, folder, os.fsencode(path), _AT_EMPTY_PATH | _AT_RECURSIVE, change, len(change))
+
+
+def _mount(kind: str | None, path: str, flags: int) -> None:
+    name = None if kind is None else kind.encode()
+    linux.checked(linux.libc.mount(name, os.fsencode(path), name, flags, None))
+
+
+def _naming(path: str, number: int, *arguments: int | bytes) -> int:
+    try:
+        return syscall(number, *arguments)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
