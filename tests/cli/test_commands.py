@@ -46,7 +46,7 @@ def test_a_plan_runs_and_its_records_can_be_read_checked_and_removed(covey, proj
     assert "2 success" in covey("trace", "show").stdout
     assert "b[1]" in covey("trace", "steps", report["session_id"][-8:]).stdout
     assert len(covey.json("trace", "steps", report["records_dir"])) == 4
-    assert covey.json("trace", "export")["traceEvents"]
+    assert json.loads(covey("trace", "export").stdout)["traceEvents"]
     assert covey.json("trace", "verify")["sealed"]
     trace = Path(report["records_dir"], "trace.jsonl")
     trace.write_bytes(trace.read_bytes().replace(b"success", b"failed", 1))

@@ -100,6 +100,3 @@ class _Bar:
 
 def _summary(progress: Progress) -> str:
     return f"{progress.settled:,} of {progress.total:,} settled, {progress.running} running, {progress.failed} failed"
-
-
-_signals = caught_signals

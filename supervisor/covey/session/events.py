@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from covey.ids import now_ms
+from covey.session.model import Ending
 
 if TYPE_CHECKING:
     from covey.session.session import Session
 
+_MAX_ERROR_LENGTH = 2000
 _UNSET_WITHOUT_AN_AGENT = (
     "max_turns",
     "model_limits",
@@ -54,10 +56,13 @@ def session_start(session: Session) -> dict[str, Any]:
     return fields | session.facts
 
 
-def session_end(session: Session, status: str) -> dict[str, Any]:
-    return {
+def session_end(session: Session, ending: Ending) -> dict[str, Any]:
+    fields = {
         **dict.fromkeys(_TOTALS, 0),
         **session.totals,
         "duration_ms": now_ms() - session.started_ms,
-        "exit_status": "ok" if status == "done_check_unmet" else status,
+        "exit_status": "ok" if ending.status == "done_check_unmet" else ending.status,
     }
+    if ending.error is None or fields["exit_status"] == "ok":
+        return fields
+    return fields | {"error_code": ending.error.code, "error": ending.error.message[:_MAX_ERROR_LENGTH]}

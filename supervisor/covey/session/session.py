@@ -238,7 +238,7 @@ class Session(LoopActor):
         private_folder(self.paths.records)
         if not self.event_id:
             self._begin()
-        self.trace.event("session_end", self.event_id, events.session_end(self, ending.status))
+        self.trace.event("session_end", self.event_id, events.session_end(self, ending))
         self.trace.write()
         self.host.seal(self.trace, self.id)
         self.log.end(ending.status, ending)

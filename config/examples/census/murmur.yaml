@@ -1,0 +1,11 @@
+# With no `inference` and no script, a manifest is a set of grants for plans.
+name: census
+version: "1.0.0"
+artifacts:
+  - {name: measure, source: measure, local_source: true, idempotent: true}
+  - {name: writer, source: writer, runtime: capsule}
+capabilities:
+  shell:
+    allow: [ls]
+  spawn:
+    allow: [writer]

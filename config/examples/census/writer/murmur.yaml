@@ -1,0 +1,3 @@
+name: writer
+version: "1.0.0"
+idempotent: true
