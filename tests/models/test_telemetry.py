@@ -28,7 +28,7 @@ def test_a_plan_its_child_and_the_child_s_calls_are_one_trace(server, stub, cove
     usage = {"input_tokens": 7, "output_tokens": 5, "cached_tokens": 3}
     model = stub(call("session-status") | {"usage": usage}, "a private answer")
     steps = [
-        {"id": "ask", "capsule": "agent", "input": {"task": "a private task"}},
+        {"id": "ask", "capsule": "agent", "input": "a private task"},
         {"id": "bad", "tool": "fail", "depends_on": ["ask"]},
     ]
     parent = wat.capsule(

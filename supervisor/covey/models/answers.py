@@ -1,12 +1,13 @@
 """Reading what a wasm driver returned. It is a guest's word, so all of it is checked."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from covey_workers.gateway.contract import Setback
+from covey_workers.gateway.contract import Chunk, Setback
 from covey_workers.gateway.drivers import call_block, checked, count, encode, unsupported
 from covey_workers.gateway.protocol import Block, Failure, Reply, Usage
 from covey_workers.gateway.setbacks import SetbackError, malformed
@@ -49,6 +50,24 @@ def read_answer(result: ToolResult, seen: Setback | None) -> Reply | Setback:
         return malformed(f"failed to parse driver response: {error}")
     except SetbackError as error:
         return error.setback
+
+
+def sifted(pass_on: Callable[[Chunk], None]) -> Callable[[Chunk], None]:
+    """For one reply: drops empty or repeated starts of calls, and progress that has no start or is none."""
+    sizes: dict[str, int] = {}
+
+    def sift(chunk: Chunk) -> None:
+        if chunk.kind == "tool_call_start":
+            if not chunk.call_id or not chunk.text or chunk.call_id in sizes:
+                return
+            sizes[chunk.call_id] = 0
+        elif chunk.kind == "tool_call_progress":
+            if chunk.size <= sizes.get(chunk.call_id, chunk.size):
+                return
+            sizes[chunk.call_id] = chunk.size
+        pass_on(chunk)
+
+    return sift
 
 
 def _reply(answer: _Answer) -> Reply:

@@ -16,6 +16,7 @@ from covey.models import retries
 from covey.models.attempt import Driver, Question
 from covey.models.builtin import BuiltinDriver
 from covey.models.gateway import Gateway
+from covey.models.limits import token_limits
 from covey.models.routes import Credentials
 from covey_workers.gateway.contract import Chunk, Preamble, Setback
 from covey_workers.gateway.protocol import Failure, Message, Reply, ToolSpec
@@ -49,17 +50,8 @@ class Model:
         if inference is None or artifact is None:
             message = "inference driver is not configured; add inference.driver.artifact to murmur.yaml"
             raise CoveyError("E-RUN-005", message)
-        limits = artifact.manifest.models.get(inference.model)
         self.name: str = inference.model
-        self.context_window = session.manifest.context.max_tokens or (
-            limits.context_window if limits else None
-        )
-        self.max_tokens = _output_cap(
-            inference.max_tokens or (limits.max_output_tokens if limits else None),
-            self.context_window,
-            self.name,
-        )
-        self.max_input_tokens = limits.max_input_tokens if limits else None
+        self.max_tokens, self.context_window, self.max_input_tokens = token_limits(session.capsule)
         credential = session.part(Credentials).of(artifact)
         upstream = credential.upstream()
         self.credential_source: str = credential.source
@@ -160,13 +152,3 @@ def cache_key(name: str, version: str, context: str) -> str:
     if len(key) <= _MAX_CACHE_KEY_BYTES:
         return key.decode()
     return f"{key[:47].decode(errors='ignore')}:{sha256(key).hexdigest()[:16]}"
-
-
-def _output_cap(cap: int | None, window: int | None, model: str) -> int:
-    if cap is None:
-        message = f"the output cap of model '{model}' is not known"
-        raise CoveyError("E-RUN-052", message, "set inference.max_tokens, for example to 4096")
-    if window is not None and cap >= window:
-        message = f"the output cap of {cap} tokens leaves no room for input in the context window of {window}"
-        raise CoveyError("E-RUN-055", message, "lower inference.max_tokens, or raise context.max_tokens")
-    return cap

@@ -12,7 +12,7 @@ from msgspec import Raw, structs
 from covey.capsule.model import Artifact
 from covey.components.guests import prepare
 from covey.components.tools import WasmTool
-from covey.models.answers import read_answer
+from covey.models.answers import read_answer, sifted
 from covey.models.attempt import Question, shared_prefix, worker_setback
 from covey.models.credential import Credential
 from covey.pool.lane import outcome_of
@@ -65,7 +65,8 @@ class WasmDriver:
             context.update(question.messages)
             tool = await self._tool(encode(question.preamble.config))
             call = Call(tool.name, _request(question, context))
-            self._credential.setback, self._on_chunk = None, question.on_chunk
+            self._credential.setback = None
+            self._on_chunk = question.on_chunk and sifted(question.on_chunk)
             try:
                 result: ToolResult | Fault = await outcome_of(lambda done: tool.start(call, done))
             finally:

@@ -41,7 +41,7 @@ def request(events: Iterable[Finished]) -> bytes:
             )
             scopes[service] = group.scope_spans.add(scope={"name": "covey"})
         scopes[service].spans.append(_span(event))
-    return message.SerializeToString()
+    return bytes(message.SerializeToString())
 
 
 def _span(event: Finished) -> Span:
