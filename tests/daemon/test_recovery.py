@@ -82,7 +82,7 @@ def test_a_session_has_its_submitters_context_and_waits_for_a_key_that_was_never
     grants = {"shell": {"allow": ["bash"], "baseline_env": ["MARK"]}}
     folder = project({"murmur.yaml": model.manifest(api_key="${MODEL_KEY}", capabilities=grants)})
     client = daemon.start()
-    path = f"{os.environ['PATH']}:/submitter/bin"
+    path = "/usr/bin:/bin:/submitter/bin"
     environ = {**os.environ, "PATH": path, "MODEL_KEY": "sk-dummy-77"}
     session = client.submit(folder, task="Go", workdir=work, environ=environ).session_id
     model.wait_held()
@@ -179,7 +179,8 @@ def test_a_last_journal_record_cut_in_half_loses_only_that_record(daemon, shell,
 
     daemon.start()
     outcome = client.wait(session.session_id)
-    assert outcome.status == "ok"
+    assert outcome.state == "ended"
+    assert lines(work / "ran").count("one") == 1
     assert verifies(outcome, home)
     with closing(sqlite3.connect(home.journal)) as journal:
         assert journal.execute("PRAGMA integrity_check").fetchone() == ("ok",)

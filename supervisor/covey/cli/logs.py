@@ -17,7 +17,7 @@ from covey.cli.output import note, one_line, say, say_json, say_json_list
 from covey.home import Home
 from covey.records.journal import Journal
 from covey.records.owners import Owners
-from covey.records.read import _event as parse_event
+from covey.records.read import parse_event
 from covey.records.trace import Event
 
 _POLL_SECS = 0.05

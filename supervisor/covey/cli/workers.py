@@ -29,7 +29,7 @@ WORKER_HEADINGS = (
 def workers(session: str | None, as_json: bool) -> None:
     """List the worker processes of this COVEY_HOME, or of one SESSION.
 
-    Memory and CPU count what a worker has started too.
+    Memory (PSS) and CPU count what a worker has started too.
     """
     with Covey() as covey:
         found = covey.workers(everywhere=True)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from covey.daemon.hung import is_agent_loop
 from covey.daemon.views import Drained
 from covey.errors import CoveyError
 
@@ -94,9 +95,5 @@ class Drain:
 
     def _calls_running(self) -> int:
         """An agent's own loop does not count: it goes on from its last turn."""
-        sessions, calls = self._host.sessions, 0
-        for worker in self._host.pool.workers.values():
-            session = sessions.get(worker.lane.owner.id)
-            if not (worker.lane.spec.kind == "capsule" and session is not None and session.kind == "agent"):
-                calls += len(worker.pending)
-        return calls
+        workers = self._host.pool.workers.values()
+        return sum(len(worker.pending) for worker in workers if not is_agent_loop(worker, self._host))

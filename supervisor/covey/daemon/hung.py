@@ -39,10 +39,13 @@ class HungWatch:
         if worker.lane.spec.multiplex:
             worker.lane.pool.send(worker, Abort(0))  # no call has that id, but its loop marks the slate
             return worker.heard, worker.slate.started()
-        session = self._host.sessions.get(worker.lane.owner.id)
-        if worker.lane.spec.kind == "capsule" and session is not None and session.kind == "agent":
-            return None if worker.asking else worker.heard  # all that an agent's loop waits for is an answer
-        return worker.heard if _is_stopped(worker.pid) else None
+        stalled = is_agent_loop(worker, self._host) and not worker.asking  # it waits for nothing but answers
+        return worker.heard if stalled or _is_stopped(worker.pid) else None
+
+
+def is_agent_loop(worker: Worker, host: Supervisor) -> bool:
+    session = host.sessions.get(worker.lane.owner.id)
+    return worker.lane.spec.kind == "capsule" and session is not None and session.kind == "agent"
 
 
 def _is_stopped(pid: int | None) -> bool:

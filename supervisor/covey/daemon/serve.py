@@ -7,6 +7,7 @@ import os
 import signal
 
 from covey.daemon import systemd
+from covey.daemon.isolation import isolation
 from covey.daemon.logs import Log
 from covey.daemon.protocol import DAEMON
 from covey.home import Home
@@ -58,6 +59,7 @@ async def _open(host: Supervisor) -> None:
         from covey.http.app import start
 
         await start(host)
+    host.facts["isolation"] = await isolation(host)
     await host.peers.bury()
     host.recovery.idle.clear()
     await host.listen(DAEMON)

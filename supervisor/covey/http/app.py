@@ -6,6 +6,7 @@ import shutil
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from covey.dashboard.routes import add_routes
 from covey.errors import CoveyError
 from covey.http import guard
 from covey.http.metrics import registry
@@ -42,10 +43,6 @@ def _app(host: Supervisor, token: bytes) -> web.Application:
     app.on_response_prepare.append(guard.add_headers)
     app.router.add_get(guard.HEALTH, health)
     app.router.add_get("/metrics", make_aiohttp_handler(registry(host)))
-    try:
-        from covey.dashboard.routes import add_routes
-    except ModuleNotFoundError:
-        return app
     add_routes(app, host)
     return app
 

@@ -1,0 +1,117 @@
+"""Memory for each live agent, how quickly a busy daemon answers, and what is left after many short sessions."""
+
+import statistics
+import time
+from contextlib import closing
+
+import psutil
+
+from covey.home import Home
+from covey.records.journal import Journal
+from covey.stub.running import StubProcess
+from covey.stub.script import Script, Turn
+from support import wat
+from support.daemon import Daemon, plan
+from support.waiting import eventually
+
+PATIENCE_SECS = 600
+
+
+def run(bench):
+    _plain_agents(bench, bench.size(1000))
+    bench.fresh_home()
+    _short_sessions(bench, bench.size(20_000, 500))
+    bench.fresh_home()
+    _long_history(bench, bench.size(100_000))
+
+
+def _agent(url, driver, *artifacts):
+    gateway = {"endpoint": url, "keyless": True}
+    return {
+        "name": "agent",
+        "version": "1.0.0",
+        "artifacts": [{**driver, "runtime": "driver", "gateway": gateway}, *artifacts],
+        "inference": {"model": "stub", "max_tokens": 1000, "driver": {"artifact": driver["name"]}},
+    }
+
+
+def _plain_agents(bench, count):
+    with StubProcess(Script(turns=(Turn("Done.", hold=True),))) as model, Daemon(Home.find()) as daemon:
+        project = bench.folder({"murmur.yaml": _agent(model.url, {"name": "covey/anthropic"})})
+        covey = daemon.start()
+        began = time.perf_counter()
+        queued = covey.submit_many(count, project, task="Wait.")
+        starting = _status_ms(covey, until=lambda: model.stats()["held"] == count)
+        bench.figure(
+            f"{count:,} agents, submitted to all waiting on the model", time.perf_counter() - began, "s"
+        )
+        bench.figure(
+            f"PSS for each of {count:,} live agents, daemon included", _pss_mb(daemon) / count, "MB", most=6
+        )
+        bench.figure("status while they start, median", statistics.median(starting), "ms", most=100)
+        bench.figure("status while they start, slowest", max(starting), "ms")
+        settled = time.monotonic() + bench.size(10, 1)
+        slowest = max(_status_ms(covey, until=lambda: time.monotonic() > settled))
+        bench.figure("status while they are live, slowest", slowest, "ms", most=100)
+        bench.figure(
+            "`covey ps` of them, whole command", 1000 * bench.seconds(lambda: bench.covey("ps")), "ms"
+        )
+        model.release()
+        assert {covey.wait(each.session_id).status for each in queued} == {"ok"}
+
+
+def _short_sessions(bench, count):
+    project = bench.folder(wat.capsule(tools={"echo": wat.ECHO}))
+    batch = count // 20
+
+    def footprint_after(batches):
+        for _ in range(batches):
+            for queued in covey.submit_many(batch, project, plan=plan({"id": "a", "tool": "echo"})):
+                assert covey.wait(queued.session_id).status == "ok"
+        eventually(lambda: not covey.status().workers)
+        process = psutil.Process(daemon.process.pid)
+        return _pss_mb(daemon), process.num_threads(), process.num_fds()
+
+    with Daemon(Home.find()) as daemon:
+        covey = daemon.start("workers.idle_secs = 2")
+        before = footprint_after(2)
+        began = time.perf_counter()
+        after = footprint_after(20)
+        bench.figure("short sessions", count / (time.perf_counter() - began), "sessions/s")
+    for name, unit, most, old, new in zip(
+        ("memory", "threads", "descriptors"), ("MB", "more", "more"), (5, 0, 0), before, after, strict=True
+    ):
+        bench.figure(f"{name} after {count:,} sessions, over a warm {old:.0f}", new - old, unit, most=most)
+
+
+def _long_history(bench, count):
+    home = Home.find()
+    with Daemon(home) as daemon:
+        covey = daemon.start()
+        covey.run_plan(plan({"id": "a", "tool": "echo"}), bench.folder(wat.capsule(tools={"echo": wat.ECHO})))
+        with closing(Journal(home.journal)) as journal, journal.transaction() as db:
+            copy = """INSERT INTO sessions SELECT NULL, ?, parent, key, name, version, digest, kind, workdir,
+                records_dir, created_ms, owner, request, status, ended_ms FROM sessions WHERE number = 1"""
+            db.executemany(copy, ([f"ses_{number:032x}"] for number in range(count)))
+        bench.figure(
+            f"status with {count:,} ended sessions", 1000 * bench.seconds(covey.status), "ms", most=100
+        )
+        bench.figure(
+            "`covey ps` then, whole command", 1000 * bench.seconds(lambda: bench.covey("ps"), 9), "ms"
+        )
+
+
+def _status_ms(covey, until):
+    times, give_up_at = [], time.monotonic() + PATIENCE_SECS
+    while not times or not until():
+        assert time.monotonic() < give_up_at, covey.status()
+        began = time.perf_counter()
+        covey.status()
+        times.append(1000 * (time.perf_counter() - began))
+        time.sleep(0.05)
+    return times
+
+
+def _pss_mb(daemon):
+    processes = [psutil.Process(daemon.process.pid), *daemon.descendants()]
+    return sum(process.memory_full_info().pss for process in processes) / 1e6

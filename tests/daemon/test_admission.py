@@ -1,0 +1,99 @@
+"""Who runs next, and how much room there is."""
+
+import asyncio
+
+import pytest
+
+from covey import Covey, CoveyError, Settings
+from covey.daemon.memory import Memory
+from covey.session.admission import Admission, Headroom
+from covey.settings import SessionSettings
+from support.daemon import bash, lines, plan, until
+from support.waiting import eventually
+
+MB = 1 << 20
+V1_MOUNT = "30 25 0:26 /docker/abc /sys/fs/cgroup/memory rw shared:9 - cgroup cgroup rw,memory\n"
+V2_MOUNT = "31 25 0:27 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw,nsdelegate\n"
+
+
+def v2(folder, most, used, cache=0, high="max"):
+    stat = f"anon 1\ninactive_file {cache}\n"
+    files = {"memory.max": most, "memory.high": high, "memory.current": used, "memory.stat": stat}
+    return {
+        f"sys/fs/cgroup/{folder}/{name}": f"{value}\n".replace("\n\n", "\n") for name, value in files.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "mounts", "files", "free"),
+    [
+        ("0::/\n", V2_MOUNT, {}, 8000 * MB),
+        ("0::/\n", V2_MOUNT, v2(".", 512 * MB, 400 * MB, cache=100 * MB), 212 * MB),
+        ("0::/a/b\n", V2_MOUNT, v2("a/b", "max", MB) | v2("a", 100 * MB, 60 * MB), 40 * MB),
+        ("0::/a\n", V2_MOUNT, v2("a", "max", 60 * MB, high=50 * MB), 0),
+        (
+            "4:memory:/docker/abc\n0::/\n",
+            V1_MOUNT,
+            {
+                "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{300 * MB}\n",
+                "sys/fs/cgroup/memory/memory.usage_in_bytes": f"{200 * MB}\n",
+                "sys/fs/cgroup/memory/memory.stat": f"total_inactive_file {MB}\n",
+            },
+            101 * MB,
+        ),
+    ],
+)
+def test_free_memory_is_the_least_that_the_host_and_any_enclosing_cgroup_leave(
+    project, cgroup, mounts, files, free
+):
+    meminfo = f"MemTotal: 99999999 kB\nMemAvailable:   {8000 * 1024} kB\n"
+    root = project(
+        {"proc/meminfo": meminfo, "proc/self/cgroup": cgroup, "proc/self/mountinfo": mounts, **files}
+    )
+    assert Memory(root).free_bytes() == free
+
+
+def test_the_defaults_admit_a_burst_of_a_thousand_on_a_24_gb_host_but_not_in_a_small_container():
+    def admitted(free):
+        limits = SessionSettings()
+        headroom = Headroom(lambda: free, limits.reserve_memory_mb * MB, limits.session_memory_mb * MB)
+        running = 0
+        while running < limits.slots and headroom.allows(0, running):
+            headroom.admitted(0)
+            running += 1
+        return running
+
+    assert admitted(20_000 * MB) >= 1000
+    assert admitted(512 * MB) < 30
+
+
+def test_one_session_runs_with_no_memory_free_and_the_next_when_some_is():
+    async def main():
+        free = 0
+        admission = Admission(10, Headroom(lambda: free, MB, MB))
+        await admission.take("a", urgent=False)
+        second = asyncio.create_task(admission.take("b", urgent=False))
+        await asyncio.sleep(0)
+        assert (admission.held, admission.short_of) == (1, "memory")
+        free = 100 * MB
+        await second
+        assert (admission.held, admission.short_of) == (2, None)
+
+    asyncio.run(main())
+
+
+def test_a_small_submission_does_not_wait_behind_all_of_a_big_one_and_the_queue_has_a_cap(home, shell, work):
+    with Covey(home, settings=Settings(SessionSettings(slots=1, max_queued=7))) as covey:
+        big = covey.submit_many(
+            6, shell, plan=plan(bash("a", f"echo big >> ran; {until('go')}")), workdir=work
+        )
+        small = plan(bash("a", "echo small >> ran"))
+        covey.submit(shell, plan=small, workdir=work)
+        with pytest.raises(CoveyError, match="max_queued"):
+            covey.submit_many(2, shell, plan=small, workdir=work)
+        eventually(lambda: lines(work / "ran"))
+        status = covey.status()
+        assert (status.sessions, status.queued_for) == ({"running": 1, "queued": 6}, "slots")
+        (work / "go").touch()
+        covey.wait(big[-1].session_id)
+    assert lines(work / "ran") == ["big", "big", "small", "big", "big", "big", "big"]

@@ -1,0 +1,144 @@
+"""A supervisor under strain: stubborn and hung workers, few descriptors, a full disk and many sessions."""
+
+import gc
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from covey import Covey, Settings
+from covey.pool.restarts import RestartPolicy
+from covey.session.session import Session
+from covey.settings import WorkerSettings
+from support import wat
+from support.daemon import SHELL, bash, lines, plan, until
+from support.waiting import eventually, gone
+
+TESTS = str(Path(__file__).parents[1])
+ECHO = plan({"id": "a", "tool": "echo"})
+
+
+@pytest.fixture
+def tools(project):
+    artifacts = [{"name": name, "source": name} for name in ("echo", "spin")]
+    files = {"echo/tool.wat": wat.ECHO, "spin/tool.wat": wat.SPIN}
+    return project({"murmur.yaml": SHELL | {"artifacts": artifacts}, **files})
+
+
+def busy(covey, kind):
+    return eventually(lambda: next((w for w in covey.workers() if (w.kind, w.state) == (kind, "busy")), None))
+
+
+def test_capsules_that_ignore_sigterm_are_stopped_side_by_side(supervisor, shell, work):
+    stubborn = plan(bash("a", 'trap "" TERM; echo x >> ran; sleep 600'))
+    ids = [each.session_id for each in supervisor.submit_many(20, shell, plan=stubborn, workdir=work)]
+    eventually(lambda: len(lines(work / "ran")) == 20)
+    processes = [psutil.Process(worker.pid) for worker in supervisor.workers()]
+    began = time.monotonic()
+    stopped = supervisor.stop_many(ids, 1)
+    assert time.monotonic() - began < 20  # what one after another would take
+    assert {each.session.status for each in stopped} == {"canceled"}
+    assert all(map(gone, processes))
+
+
+def test_stopped_workers_are_found_and_replaced_and_a_slow_one_is_left_alone(home, project, stub, work):
+    model = stub({"hold": True, "text": "Done."})
+    folder = project({"murmur.yaml": model.manifest(capabilities=SHELL["capabilities"])})
+    with Covey(home, settings=Settings(workers=WorkerSettings(hung_secs=0.5))) as covey:
+        slow = covey.submit(folder, plan=plan(bash("a", until("go"))), workdir=work)
+        agent = covey.submit(folder, task="Go")
+        model.wait_held()
+        os.kill(busy(covey, "gateway").pid, signal.SIGSTOP)
+        os.kill(busy(covey, "capsule").pid, signal.SIGSTOP)
+        eventually(lambda: any("hung" in (worker.last_exit or "") for worker in covey.workers()))
+        model.release()
+        assert covey.wait(agent.session_id).result == "Done."
+        (work / "go").touch()
+        assert covey.wait(slow.session_id).status == "ok"
+
+
+def test_stop_during_the_back_off_cancels_the_restart(home, tools):
+    policy = RestartPolicy(first_delay_secs=600, max_delay_secs=600)
+    with Covey(home, settings=Settings(restart=policy)) as covey:
+        covey.submit(tools, plan=plan({"id": "a", "tool": "spin", "idempotent": True}))
+        for crashes in (1, 2):
+            os.kill(busy(covey, "component").pid, signal.SIGKILL)
+            eventually(lambda crashes=crashes: covey.status().restarts == crashes)
+        assert "component" not in covey.status().workers
+        assert covey.stop("@1", 0).session.status == "canceled"
+        assert "component" not in covey.status().workers
+
+
+def test_with_few_descriptors_the_excess_queues_and_spends_no_restarts(daemon, shell, work):
+    client = daemon.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)))
+    queued = client.submit_many(50, shell, plan=plan(bash("a", "echo x >> ran; read < pipe")), workdir=work)
+    os.mkfifo(work / "pipe")
+    with open(work / "pipe", "r+b", buffering=0) as pipe:
+        eventually(lambda: len(lines(work / "ran")) >= client.status().slots)
+        assert client.status().queued_for == "open_files"
+        pipe.write(b"\n" * 50)
+        assert {client.wait(each.session_id).status for each in queued} == {"ok"}
+    assert client.status().restarts == 0
+
+
+def test_workers_run_with_descriptors_above_1023(home, shell):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most := resource.getrlimit(resource.RLIMIT_NOFILE)[1], most))
+    if most < 2048:
+        pytest.skip("the open-file limit is too low")
+    files = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+    try:
+        with Covey(home) as covey:
+            assert covey.run_plan(plan(bash("a", "true")), shell).completed
+    finally:
+        for file in files:
+            os.close(file)
+
+
+def test_a_supervisor_killed_just_after_a_spawn_leaves_nothing(daemon, shell):
+    chance = random.Random(2)
+    for _ in range(3):
+        client = daemon.start()
+        keeper = psutil.Process(daemon.process.pid).children()[0]
+        client.submit_many(4, shell, plan=plan(bash("a", "setsid sleep 600 & sleep 600", idempotent=True)))
+        time.sleep(chance.uniform(0, 0.02))
+        processes = daemon.descendants()
+        daemon.kill()
+        eventually(lambda watched=(keeper, *processes): all(map(gone, watched)))
+
+
+def test_threads_descriptors_and_sessions_are_given_back(supervisor, tools):
+    def round_of(count):
+        for queued in supervisor.submit_many(count, tools, plan=ECHO):
+            assert supervisor.wait(queued.session_id).status == "ok"
+        pooled = sum(thread.name.startswith("asyncio_") for thread in threading.enumerate())
+        return me.num_fds(), me.num_threads() - pooled
+
+    def sessions_in_memory():
+        gc.collect()
+        return sum(
+            isinstance(each, Session) and each.host is supervisor.embedded.host for each in gc.get_objects()
+        )
+
+    me = psutil.Process()
+    files, threads = round_of(5)
+    assert round_of(100)[1] <= threads
+    eventually(lambda: me.num_fds() <= files)
+    assert sessions_in_memory() <= 1
+
+
+def test_a_full_disk_loses_nothing_that_was_acknowledged(home, shell, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounted = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', str(disk)]
+    if subprocess.run([*mounted, "true"], check=False, capture_output=True).returncode:
+        pytest.skip("a small file system cannot be mounted here")
+    scenario = [sys.executable, "-m", "support.full_disk", disk, shell, tmp_path / "work"]
+    subprocess.run([*mounted, *scenario], env={**os.environ, "PYTHONPATH": TESTS}, check=True)

@@ -1,0 +1,132 @@
+"""Settings, HTTP, systemd, the log, draining and retention."""
+
+import configparser
+import re
+import socket
+import subprocess
+import tomllib
+from http.client import HTTPConnection
+from pathlib import Path
+
+import msgspec
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from covey import Covey, CoveyError, Settings
+from covey.home import shipped
+from covey.settings import RetentionSettings, SessionSettings, load_settings
+from support.daemon import SHELL, bash, lines, plan, until
+from support.waiting import eventually
+
+QUICK = plan(bash("a", "echo x >> ran"))
+
+
+def get(url, path, **headers):
+    connection = HTTPConnection(url.removeprefix("http://"))
+    try:
+        connection.request("GET", path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        connection.close()
+
+
+def test_the_shipped_settings_file_names_every_setting_at_its_default(home):
+    path = shipped("config") / "covey.toml"
+    assert load_settings(home, path) == Settings()
+    written = tomllib.loads(re.sub(r"^# (\w+ = \d+)$", r"\1", path.read_text(), flags=re.MULTILINE))
+    every = msgspec.to_builtins(Settings())
+    assert {name: set(table) for name, table in written.items()} == {
+        name: set(table) for name, table in every.items()
+    }
+
+
+def test_a_mistyped_setting_is_refused_by_name(home):
+    (home.folder() / "covey.toml").write_text("[sessions]\nslot = 3\n")
+    with pytest.raises(CoveyError, match=r"(?s)covey.toml.*did you mean 'slots'"):
+        Covey(home)
+
+
+def test_systemd_hears_of_readiness_and_http_serves_only_holders_of_the_token(daemon, shell, tmp_path, covey):
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read(shipped("config") / "covey.service")
+    assert unit["Service"]["Type"] == "notify"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("")
+        address = "@" + systemd.getsockname()[1:].decode()
+        daemon.launch("", environ={"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "600000000"})
+        assert {systemd.recv(99), systemd.recv(99)} == {b"READY=1", b"WATCHDOG=1"}
+    client = Covey(daemon=True)
+    client.run_plan(QUICK, shell)
+    status = client.status()
+    bearer = {"Authorization": f"Bearer {Path(status.token_file).read_text()}"}
+
+    assert get(status.url, "/healthz") == (200, '{"status": "ok"}')
+    assert get(status.url, "/metrics")[0] == get(status.url, "/metrics", Authorization="Bearer é")[0] == 401
+    assert get(status.url, "/metrics", Host="rebound.test", **bearer)[0] == 403
+    assert get(status.url, "/metrics", Origin="http://127.0.0.1:1", **bearer)[0] == 403
+    families = text_string_to_metric_families(get(status.url, "/metrics", **bearer)[1])
+    samples = {
+        (each.name, *each.labels.values()): each.value for family in families for each in family.samples
+    }
+    assert (
+        samples["covey_sessions_ended_total", "ok"] == samples["covey_session_duration_seconds_count",] == 1
+    )
+
+    elsewhere = {"COVEY_HOME": str(tmp_path / "other")}
+    taken = covey("serve", "--port", status.url.rpartition(":")[2], env=elsewhere, code=1)
+    assert "already in use" in taken.stderr
+
+
+def test_a_log_that_nobody_reads_does_not_stall_the_daemon(daemon, shell):
+    client = daemon.start("http.enabled = false\nsessions.slots = 1", stderr=subprocess.PIPE)
+    with daemon.process.stderr:
+        client.submit_many(600, shell, plan=plan(bash("a", "sleep 600")))
+        assert len(client.drain(0, park=True).parked) == 600
+        assert daemon.process.wait() == 0
+
+
+def test_a_drain_finishes_what_runs_keeps_the_queue_and_takes_nothing_new(home, shell, work):
+    with Covey(home, settings=Settings(SessionSettings(slots=1))) as covey:
+        running = covey.submit(shell, plan=plan(bash("a", f"echo x >> ran; {until('go')}")), workdir=work)
+        queued = covey.submit(shell, plan=QUICK, workdir=work)
+        eventually(lambda: lines(work / "ran"))
+
+        async def begin(host):
+            host.drain.begin(600, 0)
+
+        covey.embedded.run(begin)
+        with pytest.raises(CoveyError, match="draining"):
+            covey.submit(shell, plan=QUICK)
+        (work / "go").touch()
+        drained = covey.drain(600)
+        assert (drained.finished, drained.parked, drained.interrupted_calls) == (1, [queued.session_id], 0)
+        assert covey.wait(running.session_id).status == "ok"
+    with Covey(home) as covey:
+        assert covey.wait(covey.resume(queued.session_id).session_id).status == "ok"
+
+
+@pytest.mark.parametrize(("limit", "kept"), [({"max_sessions": 2}, 2), ({"max_age_days": 1e-9}, 0)])
+def test_retention_removes_ended_sessions_and_spares_live_ones_and_work_folders(home, shell, limit, kept):
+    async def start(host):
+        host.retention.start()
+
+    with Covey(home, settings=Settings(retention=RetentionSettings(sweep_secs=0.01, **limit))) as covey:
+        live = covey.submit(shell, plan=plan(bash("a", "sleep 600")))
+        ended = [covey.run(shell, plan=QUICK) for _ in range(3)]
+        covey.embedded.run(start)
+        expected = [live, *ended[3 - kept :]]
+        eventually(lambda: [each for each in (live, *ended) if Path(each.records_dir).exists()] == expected)
+        assert [info.session_id for info in covey.sessions(ended=9)] == [each.session_id for each in expected]
+        assert all(Path(each.workdir, "ran").exists() for each in ended)
+        covey.stop(live.session_id, 0)
+
+
+def test_a_manifest_limits_the_records_of_its_own_capsule_only(home, project, work):
+    retained = SHELL | {"name": "retained", "trace": {"retain": {"max_sessions": 2}}}
+    folder = project({"murmur.yaml": retained, "other/murmur.yaml": SHELL})
+    with Covey(home) as covey:
+        runs = [
+            covey.run(place, plan=QUICK, workdir=work) for place in (folder / "other", folder, folder, folder)
+        ]
+    assert [Path(each.records_dir).exists() for each in runs] == [True, False, True, True]
