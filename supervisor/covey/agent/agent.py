@@ -89,9 +89,7 @@ class Agent:
         return {f"total_{name}": value for name, value in structs.asdict(self.totals).items()}
 
     async def tell_of_end(self, ending: Ending) -> None:
-        await self.hooks.session_end(
-            msgspec.convert(session_end(self.session, ending.status), events.SessionEnd)
-        )
+        await self.hooks.session_end(msgspec.convert(session_end(self.session, ending), events.SessionEnd))
 
     @property
     def parked(self) -> bool:
