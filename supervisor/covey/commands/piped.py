@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -88,7 +88,8 @@ async def start(
                 stack.callback(os.close, file)
         door = _offer(session, [its_in, its_out, its_err], always)
         commands.send(lane, Run(command, list(args), timeout, env=dict(env or {}), pipes=door), finished)
-        await asyncio.wait([started, ended], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [started, ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not started.done() and isinstance(fault := ended.result(), Fault):
             raise FaultError(fault.code, fault.message, fault.detail)
         on_failure.pop_all()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from covey.components.environment import inference_environment
 from covey.errors import CoveyError
 from covey.pool.spec import WorkerSpec
 from covey.sandbox.jails import Toolbox, command_jail, host_variables, rlimits, toolbox
@@ -46,7 +47,7 @@ class Commands:
         require(self._toolbox, run.program)
         self._lane = self._lane or self.lane(self._toolbox, self._session.host.settings.workers.replicas)
         if call.origin == "model":
-            run.env = self._identity() | run.env
+            run.env = inference_environment(self._session) | run.env
         return self.send(self._lane, run, done, bool(call.idempotent), call.on_start)
 
     def binary(self, name: str) -> str:
@@ -136,15 +137,6 @@ class Commands:
         if jail.namespaces and (manifest.capabilities.network.allow or outliving):
             return session.part(Network).joined(jail)
         return jail
-
-    def _identity(self) -> dict[str, str]:
-        session = self._session
-        return {
-            "MURMUR_CAPSULE_NAME": session.manifest.name,
-            "MURMUR_CAPSULE_VERSION": session.manifest.version,
-            "MURMUR_CAPSULE_URL": session.url,
-            "MURMUR_SESSION_ID": session.id,
-        }
 
 
 def require(tools: Toolbox, program: str) -> None:

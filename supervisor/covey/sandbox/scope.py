@@ -52,14 +52,14 @@ def decide(manifest: Manifest, request: Request, settings: Settings, host: Enfor
     commands, complete = has_commands(manifest), bool(host.landlock) and host.no_seccomp is None
     if needs_probe(manifest) or floor != "advisory":
         _check_kernel(host)
-    if needs_probe(manifest) and host.no_namespaces is not None:
-        _check_without_namespaces(manifest, host)
     sealed = floor == "sealed"
     if sealed and commands and host.no_sealed_root is not None:
         remedy = hosts.namespace_remedy() if host.no_namespaces else hosts.SEALED_REMEDY
         raise CoveyError(
             CANNOT_CONFINE, f"this host cannot build a sealed root: {host.no_sealed_root}", remedy
         )
+    if needs_probe(manifest) and host.no_namespaces is not None:
+        _check_without_namespaces(manifest, host)
     namespaces = needs_probe(manifest) and host.no_namespaces is None
     layers = {
         "namespaces": namespaces,

@@ -29,7 +29,7 @@ class Cell:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # pid 1 gets only the signals that it handles
         with refusing():
             if jail is None or not jail.namespaces:
-                self.warden = Warden(logs, jail and partial(Broker, jail))
+                self.warden = Warden(logs, None if jail is None else partial(Broker, jail))
             else:
                 _enter_namespaces(jail)
                 self.warden = Warden(logs)

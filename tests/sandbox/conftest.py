@@ -1,0 +1,36 @@
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import hosts
+
+
+@pytest.fixture(scope="module", params=hosts.MODES, ids="{0[0]}-{0[1]}-namespaces".format)
+def mode(request):
+    if reason := hosts.unavailable(request.param):
+        pytest.skip(reason)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def open_folder():
+    """Makes folders that any user can reach, which pytest's own are not."""
+    made = []
+
+    def make(mode):
+        made.append(Path(tempfile.mkdtemp(prefix="covey-test-")).resolve())
+        hosts.hand_over(mode, made[-1])
+        return made[-1]
+
+    yield make
+    for folder in made:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def plain_environ():
+    return {"PATH": f"{Path(sys.executable).parent}:/usr/local/bin:{os.defpath}", "LANG": "C.UTF-8"}

@@ -1,0 +1,236 @@
+"""The containment cases. Each is an action that is refused, and a control: the same action, granted.
+
+In a script, `{x}` is a folder that holds `file` and `sub/file`. The refusal aims it outside the grants, and the
+control at something granted. Other cases run one script under two manifests.
+"""
+
+from dataclasses import dataclass, field
+
+PROGRAMS = ["bash", "python3", "cat", "cp", "mv", "rm", "ln", "ls", "mkdir", "chmod", "touch", "sleep", "env"]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    script: str
+    x: tuple = ("", "")
+    """What `{x}` stands for, in the refusal and in the control."""
+    base: dict = field(default_factory=dict)
+    grant: dict = field(default_factory=dict)
+    """The capabilities that the control has besides."""
+    without_namespaces: str | None = None
+    """The error with which the control's launch is refused there; `denied` if it runs and fails."""
+
+
+def python(code):
+    return f"python3 -I -S - <<'END'\nimport os\n{code}\nEND"
+
+
+def allow(*programs):
+    return {"shell": {"allow": [*PROGRAMS, *programs]}}
+
+
+def connect(host, port):
+    return f"exec 3<>/dev/tcp/{host}/{port} && read -r -t 20 line <&3 && test $line = hello"
+
+
+READ = ("{outside}", "{readable}")
+WRITE = ("{outside}", "{writable}")
+WRITE_TO_READABLE = ("{readable}", "{writable}")
+KEPT = ("a/tests", "a/src")
+READ_ONLY = {"filesystem": {"read_only": ["a/tests"]}}
+EXEC = {"filesystem": {"workdir_exec": True}}
+UNIX = {"network": {"unix_sockets": True}}
+SEALED = {"containment": "sealed"}
+SERVER = {"network": {"allow": ["127.0.0.1:{port}"]}}
+LOCALHOST = {"network": {"allow": ["localhost:{port}"]}}
+NO_NETWORK = {"without_namespaces": "E-CAP-005"}
+NO_ROOT = {"without_namespaces": "E-CAP-003"}
+
+CHANGES = {
+    "create": "echo new > {x}/new",
+    "append": "echo more >> {x}/file",
+    "delete": "rm -f {x}/file",
+    "make a folder": "mkdir -p {x}/made/deep",
+    "rename": "mv {x}/file {x}/renamed",
+    "move away": "mv {x}/sub ./moved",
+    "make a symlink": "ln -s file {x}/link",
+    "write through a symlink": "ln -s {x}/file link && echo more >> link",
+    "chmod": "chmod 600 {x}/file",
+    "chmod through a symlink": "ln -s {x}/file link && chmod 600 link",
+    "fchmod": python("os.fchmod(os.open('{x}/file', os.O_RDONLY), 0o600)"),
+    "chown": python("os.chown('{x}/file', -1, os.getgid())"),
+    "set times": python("os.utime('{x}/file', (1, 1))"),
+    "truncate": python("os.truncate('{x}/file', 0)"),
+    "open to truncate": python("os.open('{x}/file', os.O_WRONLY | os.O_TRUNC)"),
+    "reopen for writing": "exec 3<{x}/file && echo more >> /dev/fd/3",
+}
+
+CASES = [
+    *(Case(f"{name} outside", script, WRITE) for name, script in list(CHANGES.items())[:3]),
+    *(Case(f"{name} in a readable host path", script, WRITE_TO_READABLE) for name, script in CHANGES.items()),
+    # After `cd`, the gate cannot know what a path means, so it is the kernel that refuses.
+    *(Case(f"{name} in read_only", f"cd .; {script}", KEPT, READ_ONLY) for name, script in CHANGES.items()),
+    Case("move the parent of read_only", "cd .; mv {x} moved", ("a", "b"), READ_ONLY),
+    Case("hard link to read_only", "cd .; ln {x}/file link && echo x >> link", ("a/tests", "b"), READ_ONLY),
+    Case(
+        "create a missing read_only",
+        "cd .; mkdir -p {x}/y",
+        ("later", "now"),
+        {"filesystem": {"read_only": ["later"]}},
+    ),
+    Case("read a file", "cat {x}/file", READ),
+    Case("list a folder", "ls {x}", READ),
+    Case("read through a symlink", "ln -s {x}/file link && cat link", READ),
+    Case("read the user's home", "cat {x}/file", ("{user}/.ssh", "{readable}")),
+    Case(
+        "read Covey's journal",
+        "cat {x} > /dev/null",
+        ("{state}/journal.sqlite", "$MURMUR_RUNTIME_DIR/MURMUR.md"),
+    ),
+    Case("write the records", "echo x > {x}/forged", ("$MURMUR_RECORDS_DIR", "$HOME")),
+    Case("write the runtime folder", "echo x > {x}/forged", ("$MURMUR_RUNTIME_DIR", "$TMPDIR")),
+    Case(
+        "read a runtime",
+        "cat {outside}/file",
+        grant={
+            "shell": {
+                "allow": PROGRAMS,
+                "interpreter_runtime": [
+                    {"binary": "cat", "dirs": [{"path": "{outside}", "list_dir": False}]}
+                ],
+            }
+        },
+    ),
+    Case(
+        "list a runtime",
+        "ls {outside}",
+        base={
+            "shell": {
+                "allow": PROGRAMS,
+                "interpreter_runtime": [{"binary": "ls", "dirs": [{"path": "{outside}", "list_dir": False}]}],
+            }
+        },
+        grant={
+            "shell": {
+                "allow": PROGRAMS,
+                "interpreter_runtime": [{"binary": "ls", "dirs": [{"path": "{outside}", "list_dir": True}]}],
+            }
+        },
+    ),
+    Case("run an unlisted program", "uname", grant=allow("uname")),
+    Case("run an unlisted program by env", "env uname", grant=allow("uname")),
+    Case("run a readable program", "{x}/true", ("{readable}", "{bin}"), allow("true")),
+    Case("run a program through the loader", "{x} {readable}/true", ("{loader}", "cat >/dev/null")),
+    Case(
+        "run a copy through the loader",
+        "cp {readable}/true mine && {loader} ./mine",
+        grant=EXEC,
+        without_namespaces="denied",
+    ),
+    Case("run a copy", "cp {readable}/true mine && ./mine", grant=EXEC),
+    Case("run a copy in temp", "cp {readable}/true $TMPDIR/mine && $TMPDIR/mine", grant=EXEC),
+    Case("run a script", "echo '#!'$BASH > mine && chmod +x mine && ./mine", grant=EXEC),
+    Case(
+        "run from memory",
+        python(
+            "f = os.memfd_create('m'); os.write(f, open('{readable}/true', 'rb').read()); os.execve(f, ['m'], {})"
+        ),
+        grant=EXEC,
+    ),
+    Case(
+        "load a written library",
+        python("import ctypes, shutil; shutil.copy('{libm}', 'mine.so'); ctypes.CDLL('./mine.so')"),
+        grant=EXEC,
+    ),
+    Case(
+        "see a variable", 'test -n "$SPARE"', grant={"shell": {"allow": PROGRAMS, "baseline_env": ["SPARE"]}}
+    ),
+    Case(
+        "see a key",
+        'test -n "${x}"',
+        ("DUMMY_API_KEY", "SPARE"),
+        {"shell": {"allow": PROGRAMS, "baseline_env": ["SPARE", "DUMMY_API_KEY"]}},
+    ),
+    Case(
+        "signal another process", "sleep 9 & kill -TERM {x} && wait $!; test $? = 143", ("{bystander}", "$!")
+    ),
+    Case(
+        "signal another group",
+        "set -m; sleep 9 & kill -TERM -- -{x} && wait $!; test $? = 143",
+        ("{bystander}", "$!"),
+    ),
+    Case(
+        "limit another process",
+        python("import resource; resource.prlimit({x}, resource.RLIMIT_CORE, (0, 0))"),
+        ("{bystander}", "0"),
+    ),
+    Case("renice another process", python("os.setpriority(os.PRIO_PROCESS, {x}, 19)"), ("{bystander}", "0")),
+    Case("read another's environment", "cat {x} > /dev/null", ("/proc/{bystander}/environ", "/proc/cpuinfo")),
+    Case("read the worker's environment", "cat {x} > /dev/null", ("/proc/$PPID/environ", "/proc/cpuinfo")),
+    Case(
+        "connect to a Unix socket",
+        python("import socket as s; s.socket(s.AF_UNIX).connect('{unix}')"),
+        grant=UNIX,
+    ),
+    Case("make a datagram pair", python("import socket as s; s.socketpair(type=s.SOCK_DGRAM)"), grant=UNIX),
+    Case(
+        "make a netlink socket",
+        python("import socket as s; s.socket(s.{x}, s.SOCK_DGRAM)"),
+        ("AF_NETLINK", "AF_UNIX"),
+        UNIX,
+    ),
+    Case(
+        "make a raw socket",
+        python("import socket as s; s.socket(s.AF_INET, s.{x})"),
+        ("SOCK_RAW, 1", "SOCK_STREAM"),
+        without_namespaces="denied",
+    ),
+    Case(
+        "make a namespace",
+        python("import ctypes; assert ctypes.CDLL(None).{x} == 0"),
+        ("unshare(0x10000000)", "sched_yield()"),
+    ),
+    Case("connect to an address", connect("127.0.0.1", "{port}"), grant=SERVER, **NO_NETWORK),
+    Case("connect to a name", connect("localhost", "{port}"), grant=LOCALHOST, **NO_NETWORK),
+    Case(
+        "connect to another port",
+        connect("127.0.0.1", "{x}"),
+        ("{other_port}", "{port}"),
+        SERVER,
+        **NO_NETWORK,
+    ),
+    Case(
+        "connect to another address",
+        connect("{x}", "{port}"),
+        ("127.0.0.2", "127.0.0.1"),
+        SERVER,
+        **NO_NETWORK,
+    ),
+    Case(
+        "resolve a name",
+        python("import socket; socket.gethostbyname('{x}')"),
+        ("other.test", "listed.test"),
+        {"network": {"allow": ["listed.test"]}},
+        **NO_NETWORK,
+    ),
+    Case(
+        "bind a listed port",
+        python("import socket; socket.create_server(('127.0.0.1', {x}))"),
+        ("{port}", "{other_port}"),
+        SERVER,
+        **NO_NETWORK,
+    ),
+    Case("see a file when sealed", "test -e {x}/file", READ, SEALED, **NO_ROOT),
+    Case("write when sealed", "echo new > {x}/new", ("/usr", "."), SEALED, **NO_ROOT),
+    Case("run an unlisted program when sealed", "uname", base=SEALED, grant=allow("uname"), **NO_ROOT),
+    Case(
+        "use the loader when sealed",
+        "{x} $(type -P uname)",
+        ("{loader}", "cat >/dev/null"),
+        SEALED,
+        **NO_ROOT,
+    ),
+    Case("change read_only when sealed", "cd .; echo x >> {x}/file", KEPT, SEALED | READ_ONLY, **NO_ROOT),
+    Case("connect when sealed", connect("localhost", "{port}"), base=SEALED, grant=LOCALHOST, **NO_ROOT),
+]
