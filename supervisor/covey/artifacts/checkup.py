@@ -17,6 +17,7 @@ from covey.capsule.model import Artifact, Capsule
 from covey.errors import CoveyError
 from covey.home import Home
 from covey.models.keys import find_key
+from covey.models.limits import token_limits
 from covey.sandbox.host import enforcement_now
 from covey.sandbox.scope import decide
 from covey.session.model import Request
@@ -129,7 +130,7 @@ class Checkup:
             self._components.append((self._check(prefix + capsule.script.entry, "script"), script))
         if manifest.inference is not None and manifest.inference.transport == "http":
             with self._check(f"{prefix}model", manifest.inference.model).noting():
-                pass
+                token_limits(capsule)
         for name in manifest.capabilities.spawn.allow:
             with self._check(f"{prefix}child {name}", "within its parent's grants").noting():
                 child = load_child(capsule, name, self._newest(capsule, name), self._home, pin=False)

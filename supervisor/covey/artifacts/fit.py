@@ -9,7 +9,6 @@ from covey.components.builder import compile_now
 from covey.components.guests import check_runnable
 from covey.errors import CoveyError
 from covey.home import Home
-from covey.hooks.python_source import defined_functions
 from covey_workers.build.contract import Compiled
 from covey_workers.component.contract import EXPORTS
 
@@ -36,8 +35,6 @@ class Component(NamedTuple):
     def check(self, compiled: Compiled) -> None:
         world = next((world for world in self.worlds if EXPORTS[world] in compiled.exports), self.worlds[0])
         check_runnable(self.label, self.source, world, compiled)
-        if world == "hook" and self.source.kind == "python":
-            defined_functions(self.source)
 
 
 def compile_each(

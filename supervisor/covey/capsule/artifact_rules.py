@@ -9,7 +9,7 @@ import msgspec
 from covey.capsule.artifact_manifest import ArtifactManifest
 from covey.capsule.findings import Findings
 from covey.capsule.manifest import Entry, Manifest
-from covey.documents import UnknownKey, convert, parse_document
+from covey.documents import UnknownKey, convert, nearest, parse_document
 from covey.errors import CoveyError
 
 # By commit policy: the events whose hooks may have it.
@@ -71,6 +71,13 @@ def _judge_key(findings: Findings, unknown: UnknownKey) -> None:
         raise findings.refusal("E-RUN-025", (unknown.key,), "is an old name", "rename it to upstream_auth")
     elif findings.data.get("runtime") == "capsule":
         return  # it is read again, as a capsule's manifest
+    elif (meant := nearest(unknown.key, ("commit_policy", "binding"))) and findings.data.get(
+        "runtime"
+    ) == "hook":
+        # Ignored, it would leave a policy that is never asked.
+        raise findings.refusal(
+            "E-MAN-003", (unknown.key,), "is not a key of a hook", f"did you mean '{meant}'?"
+        )
     elif unknown.key in Manifest.__struct_fields__:
         findings.warn("W-COV-002", (unknown.key,), "has no effect inside an artifact")
     else:

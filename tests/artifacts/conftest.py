@@ -1,0 +1,4 @@
+from support.github import github
+from support.zips import cli
+
+__all__ = ["cli", "github"]
