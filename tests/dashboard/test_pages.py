@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from covey import Covey
-from covey.daemon.client import Client
 from covey.http import app
 from covey.settings import SessionSettings, Settings
 from support import wat
 from support.browser import CHROMIUM, MARKUP, Tab, chromium
+from support.daemon import Daemon
 from support.waiting import eventually
 
 SHELL = {"shell": {"allow": ["sleep", "echo", "ls"]}}
@@ -34,6 +34,12 @@ def tab(browser):
     opened.page.set_default_timeout(60_000)
     yield opened
     opened.page.close()
+
+
+@pytest.fixture
+def daemon(home):
+    with Daemon(home) as made:
+        yield made
 
 
 def address_of(supervisor):
@@ -108,10 +114,8 @@ def test_the_dashboard_shows_a_tree_its_budgets_and_its_plan_and_keeps_markup_as
     assert all(url.startswith(address.partition("?")[0]) for url in tab.requests)
 
 
-def test_the_buttons_restart_a_worker_and_cancel_a_session_of_a_real_daemon(covey, project, home, tab):
-    covey.start("serve")
-    eventually(Client(home).listening)
-    client = Covey(home, daemon=True)
+def test_the_buttons_restart_a_worker_and_cancel_a_session_of_a_real_daemon(covey, project, daemon, tab):
+    client = daemon.start()
     session = client.submit(project(wat.capsule(capabilities=SHELL)), plan=NAP).session_id
     (first,) = eventually(lambda: [worker for worker in client.workers() if worker.state == "busy"])
     page = tab.page
@@ -173,7 +177,6 @@ def test_a_thousand_sessions_and_ten_thousand_steps_stay_a_small_page(home, proj
         assert page.text_content("#session-pages .hint") == "1–12 of 1,000"  # noqa: RUF001
         assert page.evaluate("document.querySelectorAll('*').length") < 2000
         assert tab.pixels("graph", "green") > 5 * tab.pixels("graph", "grey") > 0
-        page.screenshot(path="/tmp/lt/big.png")
         page.fill("#filter", last)
         page.click(f"#sessions tr[data-id={last}] button:text('Cancel')")
         assert (supervisor.wait(last).status, tab.errors) == ("canceled", [])

@@ -87,10 +87,10 @@ def test_a_killed_worker_fails_only_steps_that_may_not_run_twice(run, project):
     assert (found["runs_failed"], found["seed"], found["latency_ms"]) == (2, 7, None)
     assert found["workers_killed"] >= 2
     assert [(failure["cause"], failure["runs"]) for failure in found["failures"]] == [("interrupted", 2)]
-    found = run(
-        "--shape", "chain", "--steps", 8, "--runs", 3, "--concurrency", 3, "--kill-rate", 15, "--warmup", 0
-    )
-    assert (found["runs_completed"], found["workers_killed"] > 0) == (3, True)
+    hangs_once = "bash -c 'test -e tried || { : > tried; sleep 600; }'"
+    project(plan_of({"id": "nap", "shell": hangs_once, "idempotent": True}))
+    found = run("--plan", "plan.json", "--runs", 1, "--kill-rate", 3, "--warmup", 0)
+    assert (found["runs_completed"], found["workers_killed"] > 0) == (1, True)
 
 
 def test_thresholds_and_a_baseline_set_the_exit_code(run, project):
@@ -119,6 +119,16 @@ def test_the_provider_is_called_only_when_that_is_asked_for(run, project, stub):
     assert next(step for step in found["steps"] if step["step_id"] == "model")["run_ms"]["p50"] >= 50
     assert (found["model"], provider.asked) == ("stub", [])
     assert (run(*task, "--real-provider")["model"], len(provider.asked)) == ("provider", 2)
+
+
+def test_paid_tokens_count_against_the_hosts_day(run, project, stub, home):
+    provider = stub({"text": "Paid for.", "usage": {"input_tokens": 9000, "output_tokens": 500}})
+    project({"murmur.yaml": provider.manifest()})
+    home.folder().joinpath("covey.toml").write_text("[spend]\nmachine_tokens_per_day = 10000\n")
+    task = ["--task", "hi", "--runs", 1, "--warmup", 0, "--real-provider"]
+    assert run(*task)["runs_completed"] == 1
+    assert run(*task, code=1)["failures"][0]["cause"] == "spend_ceiling_reached"
+    assert len(provider.asked) == 1
 
 
 def test_a_childs_model_calls_go_to_the_stub_too_and_need_no_key(run, project, stub):

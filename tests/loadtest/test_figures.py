@@ -120,6 +120,7 @@ def test_a_sweep_doubles_and_does_whole_rounds():
     assert levels.swept([12], None) == [1, 2, 4, 8, 12]
     assert levels.swept([], 6) == [1, 2, 4, 6]
     assert [level.runs for level in levels.closed([1, 3, 16], None, None)] == [20, 21, 64]
+    assert [level.runs for level in levels.closed([1, 16], 8, None)] == [8, 16]
 
 
 @pytest.mark.parametrize(

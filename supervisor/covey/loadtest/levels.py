@@ -20,9 +20,8 @@ def swept(asked: Sequence[int], runs: int | None) -> Sequence[int]:
 
 
 def closed(concurrencies: Sequence[int], runs: int | None, duration: float | None) -> list[Level]:
-    """Unless told otherwise a level does whole rounds, as a last round that is part empty lowers its throughput."""
     return [
-        Level(concurrency=width, runs=_runs(width, runs, duration), duration=duration)
+        Level(concurrency=width, runs=_runs(width, runs, duration, len(concurrencies) > 1), duration=duration)
         for width in concurrencies
     ]
 
@@ -31,7 +30,8 @@ def opened(rate: float, runs: int | None, duration: float | None) -> list[Level]
     return [Level(rate=rate, runs=runs, duration=duration or (None if runs else DEFAULT_SECS))]
 
 
-def _runs(width: int, runs: int | None, duration: float | None) -> int | None:
-    if runs is None and duration is None:
-        return width * max(_ROUNDS, -(-DEFAULT_RUNS // width))
-    return runs
+def _runs(width: int, runs: int | None, duration: float | None, sweep: bool) -> int | None:
+    """A round that is part empty lowers a level's throughput, and in a sweep would pass for the knee."""
+    if runs is None:
+        return None if duration else width * max(_ROUNDS, -(-DEFAULT_RUNS // width))
+    return max(runs, width) if sweep else runs

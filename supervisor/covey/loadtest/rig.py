@@ -17,7 +17,7 @@ from covey.capsule.model import Capsule
 from covey.embedded import Embedded
 from covey.errors import CoveyError
 from covey.home import Home
-from covey.loadtest import shapes
+from covey.loadtest import shapes, spend
 from covey.loadtest.analysis import analyse
 from covey.loadtest.driver import Driver, Load, Work
 from covey.loadtest.observed import Graph, Observed
@@ -61,18 +61,17 @@ def load_test(
     The test's home and work folders go in `keep` if it is given, and are otherwise removed.
     """
     user = Home.find()
-    with ExitStack() as stack:
-        scratch = stack.enter_context(_scratch(keep))
+    with _scratch(keep) as scratch:
         request = _request(subject, scratch)
         capsule = load_capsule(Path(request.manifest), user)
         name, graph = _checked(request, capsule, warn)
-        model, stub = _model(capsule, subject.stub), None
-        if model == "stub" and subject.stub is not None:
-            stub = stack.enter_context(StubProcess(subject.stub))
-        apart = () if stub is None else (stub.pid,)
-        work = Work(request, sendable(os.environ), scratch, subject.workdir, keep is not None, apart)
-        with closing(Embedded(replace(user, root=scratch / "home"), load_settings(user))) as embedded:
-            embedded.host.service(Redirect).endpoint = None if stub is None else stub.url
+        model, settings = _model(capsule, subject.stub), load_settings(user)
+        with ExitStack() as running:
+            embedded = running.enter_context(
+                closing(Embedded(replace(user, root=scratch / "home"), settings))
+            )
+            apart = () if model is None else running.enter_context(_answering(embedded, subject.stub, user))
+            work = Work(request, sendable(os.environ), scratch, subject.workdir, keep is not None, apart)
             driver = Driver(embedded.host, work, load)
             interrupted = _drive(embedded, driver, watch)
             children = embedded.run(lambda _: driver.children())
@@ -128,6 +127,19 @@ def _model(capsule: Capsule, stub: Script | None) -> str | None:
             "E-MAN-003", message, "the stub cannot stand in; pass --real-provider to pay for the test"
         )
     return "provider" if stub is None else "stub"
+
+
+@contextmanager
+def _answering(embedded: Embedded, script: Script | None, user: Home) -> Iterator[tuple[int, ...]]:
+    """Have model calls answered by the stub, whose pid this gives, or else paid for."""
+    if script is None:
+        with spend.paying(embedded, user):
+            yield ()
+        return
+    with StubProcess(script) as stub:
+        embedded.host.service(Redirect).endpoint = stub.url
+        embedded.run(spend.lift_ceiling)
+        yield (stub.pid,)
 
 
 def _drive(embedded: Embedded, driver: Driver, watch: Callable[[Driver], bool]) -> bool:

@@ -21,7 +21,7 @@ function layersOf(steps) {
 function place(layers, width, cell) {
   const across = Math.max(1, Math.floor((width + cell.gap) / cell.width));
   const spare = Math.max(1, across - Math.ceil((layers.length * cell.gap) / cell.width) - layers.length + 1);
-  const tallest = Math.max(cell.rows, Math.ceil(sum(layers.map((layer) => layer.length)) / Math.max(spare, across / 2)));
+  const tallest = Math.max(cell.rows, Math.ceil(sum(layers.map((layer) => layer.length)) / (spare > across / 2 ? spare : across)));
   const bands = [{ rows: 0, used: 0, layers: [] }];
   for (const layer of layers) {
     const columns = Math.min(across, Math.ceil(layer.length / tallest));
