@@ -1,6 +1,8 @@
 import pytest
 
+from covey.session.calls import Call
 from support import wat
+from support.waiting import eventually
 
 
 @pytest.fixture
@@ -14,3 +16,17 @@ def run_tool(supervisor, project):
         return supervisor.run_plan(plan, folder, workdir=folder / "work", **options).step("a")
 
     return run
+
+
+@pytest.fixture
+def call_tool(supervisor, project):
+    """Calls one tool through a live session's gate, and returns the whole `ToolResult` or `Fault`."""
+
+    def call(source, data=None):
+        folder = project(wat.capsule(tools={"probe": source, "hold": wat.hold()}))
+        plan = {"id": "p", "steps": [{"id": "a", "tool": "hold"}]}
+        session_id = supervisor.submit(folder, plan=plan, workdir=folder / "work").session_id
+        eventually((folder / "work/started").exists)
+        return supervisor.embedded.run(lambda host: host.sessions[session_id].gate.call(Call("probe", data)))
+
+    return call

@@ -15,7 +15,15 @@ from covey.errors import CoveyError
 from covey.home import Home, private_folder, shipped
 from covey.pool.spec import Owner, WorkerSpec
 from covey.sandbox.workers import worker_jail
-from covey_workers.build.contract import BAD_COMPONENT, GUEST_FOLDER, Build, BuildSetup, Compiled, cached
+from covey_workers.build.contract import (
+    BAD_COMPONENT,
+    GUEST_FOLDER,
+    Build,
+    BuildSetup,
+    Compiled,
+    cached,
+    guest_files,
+)
 from covey_workers.component.contract import wasmtime_library
 from covey_workers.messages import Fault
 
@@ -167,6 +175,5 @@ def _engine_mark() -> int:
 @cache
 def _python_recipe(world: str) -> str:
     """A hash of what Covey adds to the Python source of this world."""
-    others = {path for path in GUEST_FOLDER.glob("*_app.py") if path.stem != f"{world}_app".replace("-", "_")}
-    files = {*GUEST_FOLDER.glob("*.py"), *GUEST_FOLDER.rglob("*.wit"), shipped("wit") / "levels.txt"} - others
-    return hashlib.sha256(b"\0".join([world.encode(), *map(Path.read_bytes, sorted(files))])).hexdigest()
+    files = [*guest_files(world), *sorted(GUEST_FOLDER.rglob("*.wit")), shipped("wit") / "levels.txt"]
+    return hashlib.sha256(b"\0".join([world.encode(), *map(Path.read_bytes, files)])).hexdigest()

@@ -118,7 +118,11 @@ class Guest:
             assert on_ask is not None
             return on_ask(worker, call_id, question)
 
-        usual = {"entry": WORKER, "name": self.name, "limits": self.session.manifest.capabilities.resources}
+        usual: dict[str, Any] = {
+            "entry": WORKER,
+            "name": self.name,
+            "limits": self.session.manifest.capabilities.resources,
+        }
         kinds = GuestAsk if asks is None else GuestAsk | asks
         return self.session.lane(WorkerSpec(asks=kinds, on_ask=answer, **usual | spec))
 
@@ -156,9 +160,11 @@ class Guest:
             folders.append(Folder("state", str(session.host.home.folder("state", grant.state))))
         if self.world in ("tool", "capsule") and not grant.scoped:
             folders.append(Folder("murmur-runtime", str(session.part(RuntimeDir).path), writable=False))
-            for shared in session.host.settings.sandbox.host_paths:
-                if os.path.isdir(path := os.path.abspath(os.path.expanduser(shared.path))):
-                    folders.append(Folder(f"murmur-host{path}", path, writable=shared.access == "write"))
+            folders += [
+                Folder(f"murmur-host{path}", path, writable=shared.access == "write")
+                for shared in session.host.settings.sandbox.host_paths
+                if os.path.isdir(path := os.path.abspath(os.path.expanduser(shared.path)))
+            ]
         return folders
 
     def _network(self) -> Network | None:

@@ -37,6 +37,7 @@ SERVED: dict[str, dict[str, str]] = {
         "murmur:tool-registry/invoke@0.2.0": "covey.components.invoke",
         "murmur:artifact-manager/manage@0.1.0": "covey.artifacts.manage",
         "murmur:message/send@0.1.0": "covey.a2a.imports",
+        "covey:guest/script@0.1.0": "covey.components.script",
     },
     "hook": {
         "murmur:runtime/inference@0.4.0": "covey.hooks.imports",
@@ -82,7 +83,7 @@ def serve(caller: Caller, call: HostCall) -> HostValue | Awaitable[HostValue]:
     world = caller.guest.world
     module = SERVED[world].get(call.interface)
     name = re.sub(r"[-.]", "_", call.function.removeprefix("[method]"))
-    if module is None or name not in _FUNCTIONS[call.interface.partition("@")[0]].split():
+    if module is None or name not in FUNCTIONS[call.interface.partition("@")[0]].split():
         raise FaultError(TRAP, f"a {world} cannot call {call.function} of {call.interface}")
     function = getattr(import_module(module), name)
     value = function(caller, *call.arguments)
@@ -93,7 +94,8 @@ async def _later(value: Awaitable[Any]) -> HostValue:
     return HostValue(await value)
 
 
-_FUNCTIONS = {
+FUNCTIONS = {
+    "covey:guest/script": "task fail",
     "murmur:task/task": "request_input",
     "murmur:stream/events": "emit_chunk emit_thinking_chunk tool_call_started tool_call_input_bytes",
     "murmur:process/process": "run start find status write read stop connect "

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from covey.components.guests import Guest, prepare
 from covey.components.invoke import Invocations
+from covey.errors import CoveyError
 from covey.session.model import Ending, Problem
 from covey.session.runtime_dir import RuntimeDir
 from covey_workers.component.contract import TRAP, RunScript, ScriptEnded
@@ -16,6 +17,7 @@ from covey_workers.messages import Fault
 from covey_workers.workfiles import PathRefusedError, read_file
 
 if TYPE_CHECKING:
+    from covey.components.imports import Caller
     from covey.session.session import Session
 
 WORKER_DIED = "E-RUN-065"
@@ -35,11 +37,16 @@ class _Script:
     guest: Guest
 
     def __init__(self, session: Session) -> None:
-        """Only a place for `stage` to leave the guest."""
+        self.task = session.request.task
+        self.failure: str | None = None
 
 
 async def stage(session: Session) -> None:
-    session.part(_Script).guest = await prepare(session, None, "capsule")
+    script = session.part(_Script)
+    script.guest = await prepare(session, None, "capsule")
+    if script.task is None and (found := _task_in(session.paths.workdir)) is not None:
+        script.task = found
+        session.part(RuntimeDir).write("task.md", found)
 
 
 async def run(session: Session) -> Ending:
@@ -47,8 +54,6 @@ async def run(session: Session) -> Ending:
     past = log.recall("script", _Attempt)
     if past is not None and not session.rerun and (past.ending is not None or not idempotent):
         return past.ending or _failed(INTERRUPTED)
-    if session.request.task is None:
-        _find_task(session)
     lane = guest.lane(
         kind="capsule",
         setup=guest.setup(),
@@ -61,6 +66,8 @@ async def run(session: Session) -> Ending:
         timeout=guest.grant.deadline_seconds,
         on_start=lambda _: log.put("script", _Attempt()),
     )
+    if (failure := session.part(_Script).failure) is not None:
+        result = Fault("failed", f"{guest.label} failed: {failure}")
     ending = _failed(result) if isinstance(result, Fault) else Ending("ok", result.result)
     if ending.result is not None:
         (session.paths.made("out") / "result.txt").write_bytes(ending.result.encode())
@@ -68,11 +75,22 @@ async def run(session: Session) -> Ending:
     return ending
 
 
-def _find_task(session: Session) -> None:
+def task(caller: Caller) -> str | None:
+    return caller.session.part(_Script).task
+
+
+def fail(caller: Caller, reason: str) -> None:
+    caller.session.part(_Script).failure = reason
+
+
+def _task_in(workdir: Path) -> str | None:
     for name in _TASK_FILES:
-        with suppress(PathRefusedError):
-            text = read_file(session.paths.workdir, name, _MAX_TASK_BYTES).decode("utf-8-sig", "replace")
-            return session.part(RuntimeDir).write("task.md", text)
+        try:
+            return read_file(workdir, name, _MAX_TASK_BYTES).decode("utf-8-sig", "replace")
+        except PathRefusedError as error:
+            if error.code != "not_found":
+                raise CoveyError("E-IO-003", f"the task in {workdir / name} was not read: {error}") from error
+    return None
 
 
 def _failed(fault: Fault) -> Ending:

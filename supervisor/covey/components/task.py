@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 async def request_input(caller: Caller, prompt: str) -> str:
     if (tasks := _tasks(caller)) is None:
         raise FaultError(TRAP, "request-input is not available outside an A2A task context")
-    return await tasks.request_input(prompt)
+    with caller.worker.clock_stopped():
+        return await tasks.request_input(prompt)
 
 
 def emit_chunk(caller: Caller, chunk: str) -> None:

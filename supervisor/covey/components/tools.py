@@ -48,6 +48,11 @@ class WasmTool:
             on_start=call.on_start,
         )
 
+    def close(self) -> None:
+        """End its workers, and cancel its calls."""
+        if self._lane is not None:
+            self._lane.close()
+
     def _open(self) -> Lane:
         guest = self._guest
         replicas = guest.session.host.settings.workers.replicas

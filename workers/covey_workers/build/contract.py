@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from covey_workers.component.contract import EXPORTS
 from covey_workers.messages import Body
 from covey_workers.sandbox.contract import WorkerJail
 
@@ -37,10 +38,12 @@ class Build(Body, kw_only=True):
 
 
 class About(Struct, frozen=True):
-    """What a Python tool's signature and docstring say."""
+    """What a Python program says of itself."""
 
     description: str = ""
     input_schema: dict[str, Any] | None = None
+    handlers: tuple[str, ...] | None = None
+    """The events for which a Python hook has a function."""
 
 
 class Compiled(Body, kw_only=True):
@@ -70,6 +73,12 @@ class Compiled(Body, kw_only=True):
 
 
 _decode = msgspec.json.Decoder(Compiled).decode
+
+
+def guest_files(world: str) -> list[Path]:
+    """The modules that are built in with a Python program: all but those named for another world."""
+    others = set(EXPORTS) - {world}
+    return sorted(file for file in GUEST_FOLDER.glob("*.py") if others.isdisjoint(file.stem.split("_")))
 
 
 def measure(stem: str) -> tuple[tuple[int, int], int]:

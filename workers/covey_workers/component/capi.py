@@ -35,7 +35,15 @@ HostFunction = ctypes.CFUNCTYPE(c_size_t, *[c_size_t] * 7)
 Destructor = ctypes.CFUNCTYPE(c_size_t, c_size_t, c_size_t, c_uint32)
 Writer = ctypes.CFUNCTYPE(c_ssize_t, c_size_t, c_size_t, c_size_t)
 
-_CODES = {"p": c_void_p, "n": c_size_t, "b": c_bool, "u": c_uint32, "q": c_int64, "s": c_char_p, "-": None}
+_CODES: dict[str, Any] = {
+    "p": c_void_p,
+    "n": c_size_t,
+    "b": c_bool,
+    "u": c_uint32,
+    "q": c_int64,
+    "s": c_char_p,
+    "-": None,
+}
 
 # By name, without `wasmtime_`: the result's code and then each argument's.
 SIGNATURES = {
@@ -47,6 +55,8 @@ SIGNATURES = {
     "wasi_config_preopen_dir": "bpssb",
     "wasi_config_set_stdout_custom": "-pppp",
     "wasi_config_set_stderr_custom": "-pppp",
+    "config_max_wasm_stack_set": "-pn",
+    "config_async_stack_size_set": "-pn",
     "config_native_unwind_info_set": "-pb",
     "config_concurrency_support_set": "-pb",
     "config_wasm_component_model_async_set": "-pb",
@@ -145,7 +155,7 @@ c: Any = _Library()
 memory = memoryview((ctypes.c_char * (1 << 56)).from_address(0)).cast("B")
 """This process's address space. Slicing it costs a fraction of any way that `ctypes` has to read."""
 
-_BYTES_HEADER = ctypes.cast(b"covey", c_void_p).value - id(b"covey")  # type: ignore[operator]
+_BYTES_HEADER = bytes.__basicsize__ - 1  # CPython counts the final NUL
 
 
 class WasmError(Exception):

@@ -9,6 +9,7 @@ _MAX_TABLES = 32
 _MAX_MEMORY_BYTES = 1 << 32
 _MAX_TABLE_ELEMENTS = 1 << 24
 _MAX_CONTEXT_BYTES = 1 << 26
+_STACK_BYTES = 1 << 21
 _PAGE = 1 << 16
 _RESIDENT_BYTES = 1 << 16
 """So much of a slot is zeroed in place between calls, which costs less than a page fault."""
@@ -43,6 +44,8 @@ def running_engine(memory_bytes: int, table_elements: int, instances: int) -> in
     config, pool = _config(), c.pooling_allocation_config_new()
     for name, size in sizes.items():
         getattr(c, f"pooling_allocation_config_{name}_set")(pool, size)
+    c.config_max_wasm_stack_set(config, _STACK_BYTES)
+    c.config_async_stack_size_set(config, 2 * _STACK_BYTES)  # unused, but it must be the larger
     c.pooling_allocation_strategy_set(config, pool)
     c.pooling_allocation_config_delete(pool)
     return int(c.wasm_engine_new_with_config(config))

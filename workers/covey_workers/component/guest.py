@@ -30,7 +30,7 @@ class Guest:
         self._boot = boot
         self._engine = running_engine(setup.memory_bytes, setup.table_elements, setup.instances)
         self.component = self._load(setup.compiled)
-        self._http = HttpGate(setup.network, setup.network and self._load(setup.network.gate))
+        self._http = HttpGate(setup.network, self._load)
         self.wasi = Wasi(setup, self._printed)
         self._log = traps.EngineLog()
         self._store = self._context = 0
@@ -47,7 +47,7 @@ class Guest:
         for interface in guest.component.imports:
             if interface.startswith(HTTP):
                 guest.component.define(interface, {"handle": guest._send_http})
-            elif interface.startswith("murmur:"):
+            elif interface.startswith(("murmur:", "covey:")):
                 given = (imports or {}).get(interface, {})
                 guest.component.define(interface, {**guest._forwarders(interface), **given})
         return guest

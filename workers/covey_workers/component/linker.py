@@ -6,6 +6,7 @@ from typing import Any
 
 from covey_workers.component import capi
 from covey_workers.component.capi import Cell, WasmError, c, check, made
+from covey_workers.component.contract import HTTP
 from covey_workers.component.types import Interface, Signature, read_interfaces
 from covey_workers.component.values import Handle, lift, lift_all, lowerer
 
@@ -19,7 +20,7 @@ class Component:
 
     def __init__(self, engine: int, path: str) -> None:
         self.pointer = made(c.component_deserialize_file, engine, os.fsencode(path))
-        self.imports = read_interfaces(engine, self.pointer, "import", ("murmur:", "wasi:http/outgoing"))
+        self.imports = read_interfaces(engine, self.pointer, "import", ("murmur:", "covey:", HTTP))
         self.exports = read_interfaces(engine, self.pointer, "export", ("murmur:", "covey:"))
         self.uses_wasi, self.uses_http = self.uses("wasi:"), self.uses("wasi:http/")
         self.linker = c.component_linker_new(engine)

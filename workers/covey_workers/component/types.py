@@ -54,7 +54,8 @@ def _items(nth: Callable[..., bool], owner: int, engine: int) -> Iterator[tuple[
     extern, item = Cell(), Cell()
     for name in _named(nth, (owner, engine), extern.at):
         c.component_extern_type(extern.word, item.at)
-        yield name, *TAGGED.unpack_from(memory, item.at)
+        kind, pointer = TAGGED.unpack_from(memory, item.at)
+        yield name, kind, pointer
         c.component_item_delete(item.at)
         c.component_extern_delete(extern.word)
 

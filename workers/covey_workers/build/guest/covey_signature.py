@@ -1,0 +1,228 @@
+"""A typed function as a tool: the JSON Schema of its parameters, and JSON to and from their values."""
+
+import dataclasses
+import datetime
+import enum
+import functools
+import inspect
+import json
+import pathlib
+import types
+import typing
+from collections import abc
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, Union
+
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_FROM_TEXT = {
+    pathlib.Path: (pathlib.Path, {}),
+    datetime.date: (datetime.date.fromisoformat, {"format": "date"}),
+    datetime.datetime: (datetime.datetime.fromisoformat, {"format": "date-time"}),
+}
+_SEQUENCES = (list, set, frozenset, tuple, abc.Sequence, abc.Iterable, abc.Collection)
+
+
+class InputError(ValueError):
+    """The input does not fit the signature."""
+
+
+class Shape(NamedTuple):
+    schema: dict[str, Any]
+    read: Callable[[Any, str], Any]
+    """Takes decoded JSON, and its place for an error."""
+
+
+def parameters_of(function: Callable[..., Any]) -> Shape:
+    """Reading gives the keyword arguments. Raises `TypeError` for a parameter that JSON cannot fill."""
+    parameters = inspect.signature(function).parameters.values()
+    hints = typing.get_type_hints(inspect.unwrap(function), include_extras=True)
+    for each in parameters:
+        if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
+            raise TypeError(f"parameter '{each.name}' cannot be given by name")
+    named = [each for each in parameters if each.kind != each.VAR_KEYWORD]
+    shapes = {}
+    for each in named:
+        try:
+            shapes[each.name] = _with_default(shape_of(hints.get(each.name, Any)), each.default)
+        except TypeError as error:
+            raise TypeError(f"parameter '{each.name}': {error}") from None
+    required = [each.name for each in named if each.default is each.empty]
+    return _object(shapes, required, dict, closed=len(named) == len(parameters))
+
+
+def to_text(value: Any) -> str | None:
+    """A string as it is, and anything else as JSON."""
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, default=_jsonable, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def shape_of(hint: Any, within: tuple[type, ...] = ()) -> Shape:
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    later = functools.cache(lambda: shape_of(hint))
+    if hint in (Any, object):
+        return Shape({}, lambda value, _: value)
+    if hint in within:  # a type that holds itself is described one level deep
+        return Shape({}, lambda value, place: later().read(value, place))
+    if hasattr(hint, "__value__") or hasattr(hint, "__supertype__"):
+        return shape_of(getattr(hint, "__value__", None) or hint.__supertype__, (*within, hint))
+    if origin in (Annotated, Required, NotRequired):
+        schema, read = shape_of(arguments[0], within)
+        notes = [note for note in arguments[1:] if isinstance(note, str)]
+        return Shape(schema | ({"description": " ".join(notes)} if notes else {}), read)
+    if origin in (Union, types.UnionType):
+        return _union([shape_of(member, within) for member in arguments])
+    if origin is Literal:
+        return _choice([(value, value) for value in arguments])
+    if origin in _SEQUENCES:
+        return _array(origin, arguments, within)
+    if origin in (dict, abc.Mapping):
+        return _mapping(arguments, within)
+    return _class(hint, within)
+
+
+def _class(hint: Any, within: tuple[type, ...]) -> Shape:
+    if hint in _SCALARS:
+        return Shape({"type": _SCALARS[hint]}, lambda value, place: _expect(hint, value, place))
+    if hint in _FROM_TEXT:
+        return _parsed(*_FROM_TEXT[hint])
+    if isinstance(hint, enum.EnumType):
+        return _choice([(member.value, member) for member in hint])
+    if typing.is_typeddict(hint):
+        names, required = list(hint.__annotations__), sorted(hint.__required_keys__)
+    elif dataclasses.is_dataclass(hint):
+        fields = [field for field in dataclasses.fields(hint) if field.init]
+        names = [field.name for field in fields]
+        required = [field.name for field in fields if field.default is field.default_factory]
+    else:
+        raise TypeError(f"{inspect.formatannotation(hint)} has no JSON form")
+    hints = typing.get_type_hints(hint, include_extras=True)
+    return _object({name: shape_of(hints[name], (*within, hint)) for name in names}, required, hint)
+
+
+def _expect(kind: type, value: Any, place: str) -> Any:
+    """A plan's references give text, so text that is JSON of the wanted type is taken as that."""
+    found = value
+    if isinstance(value, str) and kind is not str:
+        with suppress(ValueError):
+            found = json.loads(value)
+    if (kind, type(found)) == (float, int) or (kind is int and type(found) is float and found.is_integer()):
+        return kind(found)
+    if type(found) is not kind:
+        raise _misfit(place, {**_SCALARS, list: "array", dict: "object"}[kind], value)
+    return found
+
+
+def _misfit(place: str, wanted: str, value: Any) -> InputError:
+    return InputError(f"{place or 'the input'}: expected {wanted}, got {json.dumps(value)[:80]}")
+
+
+def _object(shapes: dict[str, Shape], required: list[str], make: Any, closed: bool = True) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        given, prefix = _expect(dict, value, place), place and f"{place}."
+        for name in required:
+            if name not in given:
+                raise InputError(f'missing required field "{prefix}{name}"')
+        for name in given:
+            if closed and name not in shapes:
+                raise InputError(f'unknown field "{prefix}{name}"; it takes {", ".join(shapes) or "none"}')
+        known = {
+            name: shapes[name].read(item, prefix + name) for name, item in given.items() if name in shapes
+        }
+        return make(**given | known)
+
+    schema = {"type": "object", "properties": {name: shape.schema for name, shape in shapes.items()}}
+    schema |= {"required": required} if required else {}
+    return Shape(schema | ({"additionalProperties": False} if closed else {}), read)
+
+
+def _array(origin: type, arguments: tuple[Any, ...], within: tuple[type, ...]) -> Shape:
+    make = origin if origin in (set, frozenset, tuple) else list
+    fixed = origin is tuple and bool(arguments) and ... not in arguments
+    shapes = [shape_of(each, within) for each in (arguments if fixed else arguments[:1] or [Any])]
+
+    def read(value: Any, place: str) -> Any:
+        items = _expect(list, value, place)
+        if fixed and len(items) != len(shapes):
+            raise _misfit(place, f"{len(shapes)} items", value)
+        return make(shapes[n if fixed else 0].read(item, f"{place}[{n}]") for n, item in enumerate(items))
+
+    if fixed:
+        size = {"minItems": len(shapes), "maxItems": len(shapes)}
+        return Shape({"type": "array", "prefixItems": [shape.schema for shape in shapes], **size}, read)
+    return Shape({"type": "array", "items": shapes[0].schema}, read)
+
+
+def _mapping(arguments: tuple[Any, ...], within: tuple[type, ...]) -> Shape:
+    keys, values = (shape_of(each, within) for each in arguments or (str, Any))
+
+    def read(value: Any, place: str) -> Any:
+        items = _expect(dict, value, place).items()
+        return {keys.read(key, place): values.read(item, f"{place}.{key}") for key, item in items}
+
+    return Shape({"type": "object", "additionalProperties": values.schema}, read)
+
+
+def _union(shapes: list[Shape]) -> Shape:
+    text_first = sorted(shapes, key=lambda shape: shape.schema.get("type") != "string")
+
+    def read(value: Any, place: str) -> Any:
+        errors = []
+        for shape in text_first:
+            try:
+                return shape.read(value, place)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    return Shape({"anyOf": [shape.schema for shape in shapes]}, read)
+
+
+def _choice(choices: list[tuple[Any, Any]]) -> Shape:
+    written = [choice for choice, _ in choices]
+    kinds = {_SCALARS.get(type(choice)) for choice in written}
+    if None in kinds:
+        raise TypeError(f"the choices {written} have no JSON form")
+
+    def read(value: Any, place: str) -> Any:
+        for choice, meaning in choices:
+            with suppress(InputError):
+                if _expect(type(choice), value, place) == choice:
+                    return meaning
+        raise _misfit(place, f"one of {json.dumps(written)}", value)
+
+    return Shape(({"type": kinds.pop()} if len(kinds) == 1 else {}) | {"enum": written}, read)
+
+
+def _parsed(parse: Callable[[str], Any], schema: dict[str, str]) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        try:
+            return parse(_expect(str, value, place))
+        except ValueError:
+            raise _misfit(place, schema.get("format", "string"), value) from None
+
+    return Shape({"type": "string", **schema}, read)
+
+
+def _with_default(shape: Shape, default: Any) -> Shape:
+    with suppress(TypeError, ValueError):
+        if default is not inspect.Parameter.empty:
+            return Shape(shape.schema | {"default": json.loads(to_text([default]))[0]}, shape.read)
+    return shape
+
+
+def _jsonable(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, pathlib.PurePath):
+        return str(value)
+    if isinstance(value, abc.Mapping):
+        return dict(value)
+    if isinstance(value, abc.Iterable) and not isinstance(value, bytes | bytearray):
+        return list(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
