@@ -15,7 +15,7 @@ from covey.daemon.callers import objection
 from covey.daemon.client import Client
 from covey.daemon.protocol import LENGTH, Answer, Question
 from covey.home import Home
-from support.daemon import COVEY, SHELL, Daemon, bash, plan, until
+from support.daemon import SHELL, Daemon, bash, plan, until
 from support.waiting import eventually
 
 NOBODY = 65534
@@ -75,12 +75,22 @@ def test_another_user_is_turned_away():
         assert "only user 0" in objection(ours)
 
 
-def test_a_capsule_is_turned_away_even_with_unix_sockets_and_no_sandbox(daemon, project, home):
-    grants = {"shell": {"allow": ["bash"]}, "network": {"unix_sockets": True}}
+@pytest.mark.skipif(
+    not os.path.exists("/usr/bin/perl"), reason="it takes perl to open a socket from a command"
+)
+def test_a_capsule_is_turned_away_even_with_unix_sockets_and_the_secret(
+    supervisor, name, project, home, work
+):
+    grants = {"shell": {"allow": ["perl"]}, "network": {"unix_sockets": True}}
     folder = project({"murmur.yaml": SHELL | {"capabilities": grants}})
-    steps = plan(bash("try", f"COVEY_HOME={home.root} setsid {COVEY} status 2>&1; true"))
-    report = daemon.start().run_plan(steps, folder, unconfined=True)
-    assert "a capsule may not control a supervisor" in report.step("try").output
+    question = Question(protocol.VERSION, protocol.read_card(home, name).secret, "status", {})
+    os.link(protocol.run_folder(home) / f"{name}.sock", work / "control.sock")
+    (work / "ask.pl").write_text(
+        'use Socket; socket(S, AF_UNIX, SOCK_STREAM, 0); connect(S, sockaddr_un("control.sock")) or die $!;'
+        f'syswrite(S, pack("H*", "{protocol.framed(question).hex()}")); sysread(S, $_, 999); print;'
+    )
+    report = supervisor.run_plan(plan({"id": "ask", "shell": "perl ask.pl"}), folder, workdir=work)
+    assert "a capsule may not control a supervisor" in (report.step("ask").output or report.step("ask").error)
 
 
 @pytest.mark.parametrize("attached", [True, False])

@@ -52,13 +52,14 @@ def test_capsules_that_ignore_sigterm_are_stopped_side_by_side(supervisor, shell
 def test_stopped_workers_are_found_and_replaced_and_a_slow_one_is_left_alone(home, project, stub, work):
     model = stub({"hold": True, "text": "Done."})
     folder = project({"murmur.yaml": model.manifest(capabilities=SHELL["capabilities"])})
-    with Covey(home, settings=Settings(workers=WorkerSettings(hung_secs=0.5))) as covey:
+    with Covey(home, settings=Settings(workers=WorkerSettings(hung_secs=1))) as covey:
         slow = covey.submit(folder, plan=plan(bash("a", until("go"))), workdir=work)
         agent = covey.submit(folder, task="Go")
         model.wait_held()
-        os.kill(busy(covey, "gateway").pid, signal.SIGSTOP)
-        os.kill(busy(covey, "capsule").pid, signal.SIGSTOP)
-        eventually(lambda: any("hung" in (worker.last_exit or "") for worker in covey.workers()))
+        for worker in covey.workers():
+            if worker.kind in ("gateway", "capsule"):
+                os.kill(worker.pid, signal.SIGSTOP)
+        eventually(lambda: sum("hung" in (worker.last_exit or "") for worker in covey.workers()) == 2)
         model.release()
         assert covey.wait(agent.session_id).result == "Done."
         (work / "go").touch()

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from covey.daemon.hung import is_agent_loop
 from covey.daemon.views import Drained
 from covey.errors import CoveyError
 
 if TYPE_CHECKING:
     from covey.pool.lane import Lane
+    from covey.pool.worker import Worker
     from covey.session.session import Session
     from covey.supervisor import Supervisor
 
@@ -94,6 +94,10 @@ class Drain:
         return session is None
 
     def _calls_running(self) -> int:
-        """An agent's own loop does not count: it goes on from its last turn."""
         workers = self._host.pool.workers.values()
-        return sum(len(worker.pending) for worker in workers if not is_agent_loop(worker, self._host))
+        return sum(len(worker.pending) for worker in workers if not _is_server(worker))
+
+
+def _is_server(worker: Worker) -> bool:
+    """It runs a program such as an MCP server, whose one call lasts as long as its session."""
+    return worker.lane.spec.kind == "shell" and bool(worker.lane.spec.name)

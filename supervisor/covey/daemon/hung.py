@@ -27,7 +27,7 @@ class HungWatch:
     def tick(self) -> None:
         suspects = {}
         for worker in list(self._host.pool.workers.values()):
-            if worker.state == "ready" and worker.pending and (sign := self._sign(worker)) is not None:
+            if worker.state == "ready" and (sign := self._sign(worker)) is not None:
                 last, ticks = self._suspects.get(worker.number, (None, 0))
                 suspects[worker.number] = (sign, ticks + 1 if sign == last else 0)
                 if sign == last and ticks + 1 >= _TICKS:
@@ -35,15 +35,16 @@ class HungWatch:
         self._suspects = suspects
 
     def _sign(self, worker: Worker) -> Hashable | None:
-        """What changes as long as this busy worker lives; None if it owes no sign of life just now."""
-        if worker.lane.spec.multiplex:
+        """What changes as long as this worker lives; None if it owes no sign of life just now."""
+        if worker.pending and worker.lane.spec.multiplex:
             worker.lane.pool.send(worker, Abort(0))  # no call has that id, but its loop marks the slate
             return worker.heard, worker.slate.started()
-        stalled = is_agent_loop(worker, self._host) and not worker.asking  # it waits for nothing but answers
+        stalled = worker.pending and not worker.asking and _only_decides(worker, self._host)
         return worker.heard if stalled or _is_stopped(worker.pid) else None
 
 
-def is_agent_loop(worker: Worker, host: Supervisor) -> bool:
+def _only_decides(worker: Worker, host: Supervisor) -> bool:
+    """An agent's worker waits for nothing, so it has no reason to be slow."""
     session = host.sessions.get(worker.lane.owner.id)
     return worker.lane.spec.kind == "capsule" and session is not None and session.kind == "agent"
 
