@@ -51,6 +51,10 @@ class Gateway:
         self._lane = host.pool.lane(host, spec)
         host.on_close.append(self._close)
 
+    @property
+    def restarts(self) -> int:
+        return self._lane.restarts
+
     async def infer(self, infer: Infer, on_chunk: Callable[[Chunk], None] | None) -> Outcomes | Fault:
         """The pool does not repeat the call if the worker dies: the caller must charge for the lost one."""
         tickets = []

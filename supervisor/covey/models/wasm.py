@@ -15,6 +15,7 @@ from covey.components.tools import WasmTool
 from covey.models.answers import read_answer, sifted
 from covey.models.attempt import Question, shared_prefix, worker_setback
 from covey.models.credential import Credential
+from covey.models.gateway import Gateway
 from covey.pool.lane import outcome_of
 from covey.session.calls import Call
 from covey_workers.gateway.contract import Chunk, Setback
@@ -63,14 +64,7 @@ class WasmDriver:
             name = question.context
             context = _Context() if name is None else self._contexts.setdefault(name, _Context())
             context.update(question.messages)
-            tool = await self._tool(encode(question.preamble.config))
-            call = Call(tool.name, _request(question, context))
-            self._credential.setback = None
-            self._on_chunk = question.on_chunk and sifted(question.on_chunk)
-            try:
-                result: ToolResult | Fault = await outcome_of(lambda done: tool.start(call, done))
-            finally:
-                self._on_chunk = None
+            result = await self._run(question, context)
             if isinstance(result, Fault):
                 outcome: Reply | Setback = worker_setback(result)
             else:
@@ -84,6 +78,26 @@ class WasmDriver:
 
     def forget(self, context: str) -> None:
         self._contexts.pop(context, None)
+
+    async def _run(self, question: Question, context: _Context) -> ToolResult | Fault:
+        tool, gateway = (
+            await self._tool(encode(question.preamble.config)),
+            self._session.host.service(Gateway),
+        )
+        call = Call(tool.name, _request(question, context))
+        if fault := await gateway.listening():
+            return fault
+        restarts, self._credential.setback = gateway.restarts, None
+        self._on_chunk = question.on_chunk and sifted(question.on_chunk)
+        try:
+            result: ToolResult | Fault = await outcome_of(lambda done: tool.start(call, done))
+        finally:
+            self._on_chunk = None
+        if isinstance(result, Fault) or result.status != "passed":
+            await gateway.listening()  # the guest can learn of the gateway's death before the supervisor does
+            if gateway.restarts != restarts:
+                return Fault("interrupted", "interrupted: the gateway worker died during the call")
+        return result
 
     async def _tool(self, config: bytes) -> WasmTool:
         """A driver reads its config from its environment, so each overlay needs a worker of its own."""

@@ -14,6 +14,7 @@ def main(boot: Boot) -> None:
 
 
 async def _serve(boot: Boot) -> None:
+    import asyncio
     import gc
 
     from covey_workers.async_link import AsyncLink
@@ -32,11 +33,13 @@ async def _serve(boot: Boot) -> None:
         if isinstance(order, Forget):
             for conversation in order.conversations:
                 inference.conversations.pop(conversation, None)
-        elif order.port not in relays:
+        else:
             from covey_workers.gateway.relay import Relay
 
-            relays[order.port] = Relay(outbound, lambda lookup: link.ask(lookup, Upstream))
-            await relays[order.port].listen(order.port)
+            if order.port not in relays:
+                relay = Relay(outbound, lambda lookup: link.ask(lookup, Upstream))
+                relays[order.port] = asyncio.create_task(relay.listen(order.port))
+            await asyncio.shield(relays[order.port])
         return Noted()
 
     gc.freeze()
