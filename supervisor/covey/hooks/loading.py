@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from covey.capsule.grants import artifact_grant
 from covey.capsule.model import Artifact
 from covey.components.guests import prepare
 from covey.errors import CoveyError
-from covey.hooks.python_source import BAD_HOOK, defined_functions
 from covey.pool.lane import Lane
 from covey.pool.worker import Exit, Worker
+from covey_workers.build.contract import Compiled
 from covey_workers.hook.contract import FUNCTIONS, LIFECYCLE, Instantiate, Output
 from covey_workers.messages import Fault
 
 if TYPE_CHECKING:
     from covey.session.session import Session
+
+BAD_HOOK = "E-RUN-071"
 
 _OPTIONAL = ("on-stage", "on-task-start", "on-task-end")
 
@@ -36,8 +36,8 @@ class Loaded:
 async def load(session: Session, artifact: Artifact, on_exit: Callable[[Worker, Exit], None]) -> Loaded:
     """Raises `CoveyError` if the hook could never do its job."""
     guest = await prepare(session, artifact, "hook")
-    functions = await _functions(artifact, guest.compiled.functions[LIFECYCLE])
-    deadline = artifact_grant(session.capsule, artifact).deadline_seconds
+    functions = _functions(artifact, guest.compiled)
+    deadline = guest.grant.deadline_seconds
     lane = guest.lane(
         kind="hook",
         entry="covey_workers.hook.worker",
@@ -53,21 +53,18 @@ async def load(session: Session, artifact: Artifact, on_exit: Callable[[Worker, 
     return Loaded(lane, functions, deadline)
 
 
-async def _functions(artifact: Artifact, exported: list[str]) -> frozenset[str]:
-    label, binding, source = f"hook '{artifact.bare}'", artifact.manifest.binding, artifact.source
+def _functions(artifact: Artifact, compiled: Compiled) -> frozenset[str]:
+    """A component built from Python exports all nine, and says which of them its program handles."""
+    label, binding = f"hook '{artifact.bare}'", artifact.manifest.binding
+    exported, handlers = compiled.exports[LIFECYCLE], getattr(compiled.about, "handlers", None)
     if missing := [name for name in FUNCTIONS if name not in exported and name not in _OPTIONAL]:
         raise CoveyError(
             BAD_HOOK, f"{label} does not export {', '.join(missing)}", f"rebuild it against {LIFECYCLE}"
         )
-    if source is None or source.kind != "python":
-        return frozenset(exported)
-    defined = await asyncio.to_thread(defined_functions, source)
-    if not defined or (binding and binding not in defined):
-        problem = f"{source.path}: {label} has no function for {binding or 'any event'}"
-        raise CoveyError(
-            BAD_HOOK, problem, f"add `def {(binding or 'on-task-end').replace('-', '_')}(event):`"
-        )
-    return defined
+    if handlers is not None and binding is not None and binding not in handlers:
+        hint = f"add `def {binding.replace('-', '_')}(event):`, or change `binding` in its murmur.yaml"
+        raise CoveyError(BAD_HOOK, f"{label} has no function for {binding}, its binding", hint)
+    return frozenset(exported if handlers is None else handlers)
 
 
 def _environment(session: Session) -> dict[str, str]:

@@ -88,4 +88,4 @@ def _parsed(text: str) -> tuple[str | None, dict[str, Any] | None]:
 
 
 def _session_end(session: Session, ending: Ending) -> contract.SessionEnd:
-    return msgspec.convert(events.session_end(session, ending.status), contract.SessionEnd)
+    return msgspec.convert(events.session_end(session, ending), contract.SessionEnd)
