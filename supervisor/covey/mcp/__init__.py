@@ -1,0 +1,1 @@
+"""Stdio MCP servers as sources of tools."""

@@ -1,0 +1,63 @@
+"""The tools of the manifest's `mcp_servers`, on the gate like any other."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
+
+from covey.capsule.names import RESERVED_TOOLS
+from covey.errors import CoveyError
+from covey.mcp.server import NOT_SERVING, Server
+from covey.session.calls import Call, Done, Handle
+from covey_workers.mcp.contract import Listed
+
+if TYPE_CHECKING:
+    from covey.session.session import Session
+
+_MAX_NAME_CHARS = 64
+
+
+async def stage(session: Session) -> None:
+    if find_spec("mcp") is None:
+        problem = f"{session.capsule.path}: mcp_servers needs the `mcp` package, which is not installed"
+        raise CoveyError(
+            NOT_SERVING, problem, "install Covey with its `mcp` extra: pip install './covey[mcp]'"
+        )
+    servers = [Server(session, declared) for declared in session.manifest.mcp_servers]
+    listings = await asyncio.gather(*(server.tools() for server in servers))
+    for server, listed in zip(servers, listings, strict=True):
+        for tool in _picked(server, listed):
+            if tool.name in session.gate.tools or tool.name in RESERVED_TOOLS:
+                problem = (
+                    f"MCP server '{server.declared.name}' has a tool '{tool.name}', and that name is taken"
+                )
+                raise CoveyError(
+                    "E-CAP-020", problem, "list the ones that you want under the server's `tools`"
+                )
+            session.gate.add(tool)
+
+
+def _picked(server: Server, listed: list[Listed]) -> list[McpTool]:
+    offered = {tool.name: tool for tool in listed}
+    wanted = offered if server.declared.tools is None else dict.fromkeys(server.declared.tools)
+    for name in wanted:
+        if name not in offered:
+            problem = f"mcp_servers: '{server.declared.name}' has no tool '{name}'"
+            raise CoveyError("E-MAN-003", problem, f"it has: {', '.join(offered) or 'none'}")
+    return [McpTool(server, offered[name]) for name in wanted]
+
+
+class McpTool:
+    kind: Literal["wasm", "shell", "skill", "builtin", "mcp"] = "mcp"
+
+    def __init__(self, server: Server, listed: Listed) -> None:
+        self._server, self._own_name = server, listed.name
+        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:_MAX_NAME_CHARS]  # all that providers take
+        self.description = listed.description
+        self.schema: dict[str, Any] | None = listed.schema
+        self.idempotent = server.declared.idempotent
+
+    def start(self, call: Call, done: Done) -> Handle:
+        return self._server.submit(self._own_name, call, done)

@@ -1,0 +1,1 @@
+"""The worker that speaks MCP to one server of one session."""
