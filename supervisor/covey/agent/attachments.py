@@ -45,11 +45,11 @@ async def attach(
     scope = None if artifact is None else artifact_grant(session.capsule, artifact).scope
     limits = session.manifest.context.images
     return await asyncio.to_thread(
-        _read, session.paths.workdir, scope, attachments[:_MOST_CONSIDERED], limits, taken
+        read_images, session.paths.workdir, scope, attachments[:_MOST_CONSIDERED], limits, taken
     )
 
 
-def _read(
+def read_images(
     workdir: Path, scope: str | None, attachments: Sequence[Attachment], limits: Images, taken: int
 ) -> tuple[list[Block], list[str]]:
     images: list[Block] = []

@@ -101,6 +101,10 @@ class TaskRun:
         if self.session.parent is None:
             self.session.feed.progress.activity = activity
 
+    def note(self, line: str) -> None:
+        if self.session.parent is None:
+            self.session.feed.note(line)
+
     def trace_check(self, run: CheckRun, number: int, reopened: bool) -> None:
         check = self.lifecycle.done_check
         assert check is not None
@@ -201,6 +205,10 @@ class TaskRun:
     async def _answer(self) -> None:
         last: Line = self.history.lines[-1]
         self.answer_text = last.text if last.role == "assistant" else ""
+        if self.progress.tally.exhausted is not None:
+            self.note(
+                "warning: the answer was cut at inference.max_tokens, and no turn was left to finish it"
+            )
         self.session.log.put(f"answer/{self.task.id}", self.answer_text)
         self.agent.hooks.task_io.record_output(self.answer_text)
         self.advance()
@@ -240,7 +248,9 @@ class TaskRun:
         check = self.lifecycle.done_check
         assert check is not None
         run = self._take_check(reopened=True)
-        self.report(f"done check failed, reopened {self.progress.tally.check_reopens} of {check.limit}")
+        news = f"done check failed, reopened {self.progress.tally.check_reopens} of {check.limit}"
+        self.report(news)
+        self.note(news)
         self._begin_attempt()
         self._tell(run.feedback(check.command, check.timeout_secs))
 
@@ -265,5 +275,6 @@ class TaskRun:
             "task_reopened", fields | {"attempt_context": "continued", "turns_remaining": self.turns_left}
         )
         progress.feedback.append(f"The task was reopened by hook '{hook}':\n{reason}")
+        self.note(f"hook '{hook}' reopened the task")
         self._begin_attempt()
         self._tell(progress.feedback[-1])

@@ -33,6 +33,10 @@ async def stage(session: Session) -> None:
         delegation.add_tool(agent)
     if manifest.capabilities.shell.allow and manifest.lifecycle.shell_grace_secs is not None:
         session.part(Background).stage()
+    if manifest.lifecycle.conversation == "threaded" and manifest.context.record == "off":
+        session.feed.warn(
+            "warning: with `context.record: off`, a threaded conversation has no history to load"
+        )
     context_id, resumed_from = await launch.context_of(session)
     if manifest.context.retain is not None and not session.resumed:
         store = record.store_of(session.host.home, manifest)
@@ -47,6 +51,7 @@ async def run(session: Session) -> Ending:
     background.abandon("its supervisor died")
     if session.rerun:
         agent.tasks.retry_last()
+        session.log.put("endings", [])
     try:
         await agent.hooks.session_start(agent)
         return await _serve(agent)
@@ -60,7 +65,7 @@ async def run(session: Session) -> Ending:
 async def _serve(agent: Agent) -> Ending:
     """The session takes the ending of its first task that is not `ok`, else that of its last."""
     session, tasks = agent.session, agent.tasks
-    ending = None if session.rerun else session.log.recall("ending", Ending)
+    ending = None if session.rerun else next(iter(session.log.recall("endings", list[Ending]) or ()), None)
     while session.stopping is None:
         try:
             task = await tasks.take(None if tasks.stays_up else 0 if ending else _patience(session))
@@ -73,8 +78,8 @@ async def _serve(agent: Agent) -> Ending:
         agent.run = None
         if ending is None or ending.status == "ok":
             ending = latest
-            session.log.put("ending", ending)
-        if not tasks.stays_up and tasks.acceptance != "queue":
+            session.log.put("endings", [ending])
+        if tasks.acceptance != "queue":
             break
     return ending or Ending("ok")
 

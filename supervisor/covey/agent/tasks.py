@@ -75,7 +75,8 @@ class Tasks:
     def __init__(self, session: Session) -> None:
         lifecycle, request = session.manifest.lifecycle, session.request
         self.acceptance = request.task_acceptance or lifecycle.task_acceptance
-        self.stays_up = self.acceptance == "queue" and (request.after_task or lifecycle.after_task) == "sleep"
+        sleeps = (request.after_task or lifecycle.after_task) == "sleep"
+        self.stays_up = sleeps and self.acceptance == "queue" and request.delegation_id is None
         self.known: dict[str, Task] = session.log.recall_all("task/", Task)
         """Oldest first: every task that has not ended, and the last `KEPT_ENDED` that have."""
         self.current: Task | None = None
@@ -190,7 +191,8 @@ class Tasks:
 
     def retry_last(self) -> None:
         """Queue again the task with which an earlier life of this session ended."""
-        task = next((task for task in reversed(self.known.values()) if task.started), None)
+        tried = (task for task in reversed(self.known.values()) if task.started or task.source == "task_md")
+        task = next(tried, None)
         if task is not None and task.ended:
             self._ended.remove(task.id)
             self._waiting.append(task)
@@ -217,6 +219,8 @@ class Tasks:
 
     def close(self) -> None:
         """Reject the tasks that wait, and all that come later."""
+        if self.current is not None and not self.current.ended:
+            self.update(self.current, "failed", "task failed (runtime_error): the session ended")
         self._closed, self.current = True, None
         cause = "session_ended" if self._session.stopping is None else "session_stopped"
         reason = "the session ended before the task began"
