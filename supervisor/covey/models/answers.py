@@ -40,14 +40,14 @@ def read_answer(result: ToolResult, seen: Setback | None) -> Reply | Setback:
     if result.status != "passed":
         return _failed(_complaint(result), result, seen)
     if not text:
-        return malformed("driver returned no data")
+        return seen or malformed("driver returned no data")
     try:
         answer = _decode(text)
         if answer.stop_reason == "error":
             return _failed(_complaint(result), result, seen)
         return _reply(answer)
     except (ValueError, RecursionError) as error:
-        return malformed(f"failed to parse driver response: {error}")
+        return seen or malformed(f"failed to parse driver response: {error}")
     except SetbackError as error:
         return error.setback
 

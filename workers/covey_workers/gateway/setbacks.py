@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -70,6 +69,8 @@ def retry_after_ms(headers: Mapping[str, str], now: float) -> int | None:
         with suppress(KeyError, ValueError):
             if (wait := float(headers[name]) * scale) >= 0:
                 return math.ceil(min(wait, _LONGEST_WAIT_MS))
+    from email.utils import parsedate_to_datetime  # slow to import, and the supervisor needs the rest
+
     with suppress(KeyError, ValueError, OverflowError):
         return max(0, math.ceil((parsedate_to_datetime(headers["retry-after"]).timestamp() - now) * 1000))
     return None
