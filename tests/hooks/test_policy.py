@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from covey import CoveyError
+from covey.home import shipped
 from support.hooks import hook_log, puppet, said
 from support.waiting import events, eventually
 
@@ -106,15 +107,15 @@ def test_a_hook_has_only_what_its_entry_grants(supervisor, project, monkeypatch)
     assert os.listdir(f"{report.records_dir}/hooks") == ["note"]
 
 
-@pytest.mark.parametrize(
-    ("source", "problem"),
-    [
-        ("def on_shel(event): ...", "did you mean `on_shell`"),
-        ("def on_task_end(event): ...", "no function for on-shell"),
-    ],
-)
-def test_a_policy_with_no_handler_refuses_the_launch(supervisor, project, source, problem):
+def test_a_misspelt_handler_refuses_the_launch(supervisor, project):
     hook = puppet(project, on_shell="pass", policy="deny")
-    project({"puppet/hook.py": source})
-    with pytest.raises(CoveyError, match=problem):
+    project({"puppet/hook.py": "def on_shel(event): ..."})
+    with pytest.raises(CoveyError, match="did you mean `on_shell`"):
+        supervisor.run_plan(chain("touch a"), grants(project, hook))
+
+
+def test_a_policy_with_no_handler_for_its_binding_refuses_the_launch(supervisor, project):
+    hook = puppet(project, on_shell="pass", policy="deny")
+    project({"puppet/hook.py": (shipped("config") / "hooks/compaction/hook.py").read_bytes()})
+    with pytest.raises(CoveyError, match="no function for on-shell"):
         supervisor.run_plan(chain("touch a"), grants(project, hook))

@@ -36,11 +36,13 @@ _EVENTS = {
         "i32 " * 10,
     ),
     "on-task-start": (
-        "task-id str, context-id str, source str, input-bytes u64, budget-tokens u64, context-window u64, prior-tokens u64",
+        "task-id str, context-id str, source str, input-bytes u64, budget-tokens u64, context-window u64, "
+        "prior-tokens u64",
         "i32 " * 6 + "i64 " * 4,
     ),
     "on-inference": (
-        "turn u32, input-tokens u64, output-tokens u64, decision str, tool-name str?, prompt str?, output str?, tools str?",
+        "turn u32, input-tokens u64, output-tokens u64, decision str, tool-name str?, prompt str?, output str?, "
+        "tools str?",
         "i32",
     ),
     "on-tool-call": (

@@ -2,7 +2,7 @@
 
 import json
 
-from covey_hook import Message, infer
+from covey_hook import HookError, Message, infer
 
 INSTRUCTIONS = """\
 You summarise the transcript of an AI agent at work, so that it can carry on from your summary alone.
@@ -19,6 +19,7 @@ KEPT = 0.15
 SUMMARY = 0.15
 PIECE = 0.65
 MAX_SUMMARY_WORDS = 1500
+LIMITS = ("spend ceiling reached", "inference.max_turns")
 
 
 def on_compaction(event):
@@ -35,7 +36,12 @@ def on_compaction(event):
     summary = ""
     for piece in _pieces(messages[:cut], max(200, int(room * PIECE))):
         prompt = f"Summary so far:\n{summary}\n\nThe transcript goes on:\n{piece}" if summary else piece
-        answer = infer(prompt, system=system, model=event.model).text.strip()
+        try:
+            answer = infer(prompt, system=system, model=event.model).text.strip()
+        except HookError as error:
+            if str(error).startswith(LIMITS):
+                return None  # the task is about to end on that limit, which says more than a failed hook
+            raise
         summary = _clipped(answer or prompt, max(200, int(room * SUMMARY)))
     return [Message("user", f"{HEADING}\n\n{summary}"), *messages[cut:]]
 

@@ -56,7 +56,7 @@ async def load(session: Session, artifact: Artifact, on_exit: Callable[[Worker, 
 def _functions(artifact: Artifact, compiled: Compiled) -> frozenset[str]:
     """A component built from Python exports all nine, and says which of them its program handles."""
     label, binding = f"hook '{artifact.bare}'", artifact.manifest.binding
-    exported, handlers = compiled.exports[LIFECYCLE], getattr(compiled.about, "handlers", None)
+    exported, handlers = compiled.exports[LIFECYCLE], compiled.about.handlers
     if missing := [name for name in FUNCTIONS if name not in exported and name not in _OPTIONAL]:
         raise CoveyError(
             BAD_HOOK, f"{label} does not export {', '.join(missing)}", f"rebuild it against {LIFECYCLE}"

@@ -35,6 +35,8 @@ async def stage(session: Session) -> None:
     started = await asyncio.gather(*(session.spawn(_start(hook)) for hook in hooks.named.values()))
     for hook, functions in zip(hooks.named.values(), started, strict=True):
         hooks.bind(hook, _bound(hook, functions))
+        if session.event_id:
+            hook.trace("hook_restarted", cause="its session was resumed")
     if policies := [hook for hook in hooks.named.values() if hook.is_policy]:
         session.gate.policies.append(Policies(session, policies))
     for hook, output in await hooks.fire(contract.Stage(list(session.manifest.capabilities.shell.allow))):
