@@ -40,7 +40,7 @@ def dashboard(bench, browser):
             folder = bench.folder(_project(stub.url))
             while subprocess.run([COVEY, "status"], capture_output=True, check=False).returncode:
                 assert daemon.poll() is None, "the daemon did not start"
-            page = Tab(browser, 1280, 900).page
+            page = Tab(browser, 1280, 840).page
             page.goto(bench.covey("dashboard").strip())
             bench.covey("submit", folder / "reviewer", "--task", "Review the auth changes", "--count", 2)
             release = json.loads(bench.covey("submit", "--plan", "release.json", "--json", cwd=folder))

@@ -54,7 +54,21 @@ def test_the_report_draws_its_charts_from_one_file_and_keeps_markup_as_text(cove
         {"id": "bad", "shell": f"ls '{MARKUP}'", "depends_on": [MARKUP], "on_error": "continue"},
     ]
     folder = project({**wat.capsule(capabilities=SHELL), "plan.json": {"id": MARKUP, "steps": steps}})
-    covey("loadtest", "--plan", "plan.json", "--sweep", 2, "--runs", 4, "--kill-rate", 10, "--html", "r.html")
+    covey(
+        "loadtest",
+        "--plan",
+        "plan.json",
+        "--sweep",
+        2,
+        "--runs",
+        4,
+        "--kill-rate",
+        5,
+        "--seed",
+        1,
+        "--html",
+        "r.html",
+    )
     page = tab.page
     page.goto((folder / "r.html").as_uri())
     for place in ("#name", "#steps", "#path"):
@@ -155,6 +169,7 @@ def test_a_request_without_the_token_or_from_another_origin_is_refused(superviso
     assert page.request.get(f"{base}/api/overview?size=1000000", headers=bearer).status == 400
     assert page.request.get(f"{base}/api/sessions/nobody", headers=bearer).status == 404
     assert supervisor.wait(session, 0).state != "ended"
+    supervisor.cancel(session, force=True)
 
 
 def test_a_thousand_sessions_and_ten_thousand_steps_stay_a_small_page(home, project, tab):
@@ -180,6 +195,7 @@ def test_a_thousand_sessions_and_ten_thousand_steps_stay_a_small_page(home, proj
         page.fill("#filter", last)
         page.click(f"#sessions tr[data-id={last}] button:text('Cancel')")
         assert (supervisor.wait(last).status, tab.errors) == ("canceled", [])
+        supervisor.drain(0)  # parking them is quicker than ending each
 
 
 def test_with_no_daemon_the_command_says_how_to_start_one(covey):

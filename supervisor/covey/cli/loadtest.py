@@ -103,7 +103,9 @@ def _sweep(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 )
 @_count("--warmup", "Runs before measuring.", 0, default=1)
 @_amount("--kill-rate", "N", "Kill this many workers a second.", most=10_000, default=0)
-@click.option("--seed", type=click.IntRange(0, 1 << 53), metavar="N", help="Repeat the draws of --kill-rate.")
+@click.option(
+    "--seed", type=click.IntRange(0, 999_999_999), metavar="N", help="Repeat the draws of --kill-rate."
+)
 @_amount("--model-latency-ms", "MS", "How long the stub model takes to answer.")
 @_amount("--model-error-rate", "SHARE", "The share of its answers that are errors.", most=1)
 @click.option(
@@ -131,8 +133,7 @@ def _sweep(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 def loadtest(**given: Any) -> None:
     """Run a plan or a task many times, and report where the time went and what limited it.
 
-    The test has a supervisor and a home of its own, and model calls go to a stub. Each run gets a new
-    work folder: a copy of --workdir, if that is given.
+    The test has a supervisor and a home of its own, and model calls go to a stub.
 
     \b
     Examples:
@@ -171,6 +172,11 @@ def loadtest(**given: Any) -> None:
     for reason in verdict.reasons(results):
         note(f"failed: {reason}")
     sys.exit(0 if results.passed else 1)
+
+
+for _option in loadtest.params:
+    if isinstance(_option, click.Option) and _option.name == "workdir":
+        _option.help = "Each run works in a copy of this folder.  [default: an empty one]"
 
 
 def _check_usage(given: Given) -> None:

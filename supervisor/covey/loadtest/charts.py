@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,18 +77,23 @@ def _over_time(levels: Sequence[Observed], origin: float, secs: float) -> dict[s
     longest = spread([0, *(run.latency for run in runs)]).p95 / 1000 or secs
     count = max(_FEWEST_BUCKETS, min(_MOST_BUCKETS, len(runs) // _RUNS_PER_BUCKET, int(secs / longest)))
     width = secs / count
+
+    def bucket_of(at: float) -> int:
+        return min(count - 1, int((at - origin) / width))
+
     latencies: dict[int, list[float]] = defaultdict(list)
     failed = [0] * count
     for run in runs:
-        bucket = min(count - 1, int((run.ended - origin) / width))
         if run.cause is None:
-            latencies[bucket].append(run.latency)
+            latencies[bucket_of(run.ended)].append(run.latency)
         else:
-            failed[bucket] += 1
+            failed[bucket_of(run.ended)] += 1
+    steps = Counter(bucket_of(one.ended) for level in levels for one in level.attempts if one.cause is None)
     middles = [(bucket + 0.5) * width for bucket in range(count)]
     return {
         "latency": [(middles[bucket], spread(values)) for bucket, values in sorted(latencies.items())],
         "completed": [(at, len(latencies.get(bucket, ())) / width) for bucket, at in enumerate(middles)],
+        "steps": [(at, steps[bucket] / width) for bucket, at in enumerate(middles)],
         "failed": [(at, number / width) for at, number in zip(middles, failed, strict=True)],
     }
 

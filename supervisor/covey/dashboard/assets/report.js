@@ -54,7 +54,9 @@ function showSummary() {
 function showCharts() {
   const plugins = [rules(sweep ? series.levels.map(([at, concurrency]) => [at, `×${concurrency}`]) : [])];
   const failed = results.runs_failed ? [curve("failed", "red", series.failed)] : [];
-  lines("throughput", [curve("completed", "green", series.completed, { fill: true }), ...failed], timeAxis(), { left: unit("runs/s"), plugins });
+  const steps = curve("steps", "blue", series.steps, { yAxisID: "right", borderWidth: 1 });
+  const rates = [curve("runs", "green", series.completed, { fill: true }), ...failed, steps];
+  lines("throughput", rates, timeAxis(), { left: unit("runs/s"), right: unit("steps/s"), plugins });
   const percentiles = Object.entries({ p50: "blue", p95: "amber", p99: "red" });
   const latencies = percentiles.map(([name, colour]) => curve(name, colour, series.latency.map(([at, spread]) => [at, spread[name]])));
   lines("latency", latencies, timeAxis(), { left: unit("ms"), plugins });
@@ -69,8 +71,8 @@ function showSweep() {
   const { levels } = results;
   const by = (value) => levels.map((level) => [level.concurrency, value(level)]);
   const curves = [
-    curve("runs/s", "green", by((level) => level.runs_per_sec), { pointRadius: 3 }),
-    curve("p95", "amber", by((level) => level.latency_ms?.p95), { pointRadius: 3, yAxisID: "right" }),
+    curve("runs/s", "green", by((level) => level.runs_per_sec), { pointRadius: 3, clip: false }),
+    curve("p95", "amber", by((level) => level.latency_ms?.p95), { pointRadius: 3, clip: false, yAxisID: "right" }),
   ];
   const axis = {
     type: "logarithmic", min: levels[0].concurrency, max: levels.at(-1).concurrency,
