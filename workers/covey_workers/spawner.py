@@ -44,11 +44,12 @@ class Spawner:
         self._channel.set_inheritable(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
+        channel, poll = self._channel.fileno(), select.poll()
+        poll.register(self._deaths, select.POLLIN)
         with suppress(ConnectionError):
             while True:
-                channel = self._channel.fileno()
-                waiting = [channel] if self._reports else []
-                readable, _, _ = select.select([channel, self._deaths], waiting, [])
+                poll.register(channel, select.POLLIN | (select.POLLOUT if self._reports else 0))
+                readable = [file for file, event in poll.poll() if event & ~select.POLLOUT]
                 if self._deaths in readable:
                     self._reap()
                 if channel in readable:
