@@ -126,7 +126,10 @@ def _sweep(ctx: click.Context, param: click.Parameter, text: str | None) -> list
     "--html", type=click.Path(path_type=Path, dir_okay=False, writable=True), help="Write a report page."
 )
 @click.option(
-    "--keep", type=options.PATH, metavar="DIR", help="Keep the runs' records and work folders here."
+    "--keep",
+    type=click.Path(path_type=Path, file_okay=False),
+    metavar="DIR",
+    help="Keep the runs' records and work folders here.",
 )
 @options.launch_options
 @options.json_option

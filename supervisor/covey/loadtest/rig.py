@@ -16,7 +16,7 @@ from covey.capsule.load import load_capsule
 from covey.capsule.model import Capsule
 from covey.embedded import Embedded
 from covey.errors import CoveyError
-from covey.home import Home
+from covey.home import Home, private_folder
 from covey.loadtest import shapes, spend
 from covey.loadtest.analysis import analyse
 from covey.loadtest.driver import Driver, Load, Work
@@ -88,8 +88,7 @@ def _scratch(keep: Path | None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="covey-loadtest-", ignore_cleanup_errors=True) as name:
             yield Path(name).resolve()
         return
-    keep.mkdir(0o700, parents=True, exist_ok=True)
-    if any(keep.iterdir()):
+    if any(private_folder(keep).iterdir()):
         raise CoveyError("E-IO-004", f"--keep {keep} is not empty", "name a new folder")
     yield keep.resolve()
 

@@ -13,6 +13,7 @@ from covey.loadtest.observed import Sample
 _SHORTEST_PAUSE_SECS = 0.05
 _DUTY_WHEN_BUSY, _DUTY_WHEN_IDLE = 0.01, 0.1
 _IDLE_SHARE = 0.5
+_BURST_WORKERS = 8
 _EXACT = 6
 
 
@@ -25,13 +26,20 @@ class Sampler:
         self._cores = os.sched_getaffinity(0)
 
     def sample_until(self, stop: threading.Event, samples: list[Sample]) -> None:
-        """Add to `samples`, which has a first one. The busier the host, the longer the pauses."""
-        pause = _SHORTEST_PAUSE_SECS
-        while not stop.wait(pause):
-            before = time.thread_time()
-            samples.append(self.sample())
-            duty = _DUTY_WHEN_IDLE if self._idle(*samples[-2:]) else _DUTY_WHEN_BUSY
-            pause = max(_SHORTEST_PAUSE_SECS, (time.thread_time() - before) / duty)
+        """Add to `samples`, which has a first one. The busier the host, the longer the pauses.
+
+        A pause is cut short when the workers have doubled, so that a short burst does not go unseen.
+        """
+        due, most = 0.0, 0
+        while not stop.wait(_SHORTEST_PAUSE_SECS):
+            if time.monotonic() >= due or self._count_workers() >= max(2 * most, most + _BURST_WORKERS):
+                before = time.thread_time()
+                samples.append(self.sample())
+                duty = _DUTY_WHEN_IDLE if self._idle(*samples[-2:]) else _DUTY_WHEN_BUSY
+                due, most = (
+                    time.monotonic() + (time.thread_time() - before) / duty,
+                    max(most, samples[-1].workers),
+                )
 
     def sample(self) -> Sample:
         at, workers, own = time.monotonic(), self._count_workers(), time.process_time()
