@@ -216,3 +216,29 @@ def test_a_stuck_async_hook_does_not_keep_the_session(run, project, stub, monkey
     outcome = run(stub("done"), puppet(project, mode="async", on_task_end="time.sleep(600)"))
     assert outcome.status == "ok"
     assert [event["arm"] for event in events(outcome, "hook_dispatch_error")] == ["timeout"]
+
+
+def test_a_hook_reaches_only_the_hosts_of_its_own_entry(supervisor, project, stub):
+    model = stub("done")
+    body = f"""
+        from covey_guest import FetchError, fetch
+        try:
+            say(fetch("{model.url}/nothing").status)
+        except FetchError:
+            say("denied")
+    """
+    network = {"network": {"allow": [model.url]}}
+    entries = [
+        puppet(project, "bare", on_task_end=body),
+        puppet(project, on_task_end=body, entry={"capabilities": network}),
+    ]
+    outcome = supervisor.run(
+        project({"murmur.yaml": model.manifest(artifacts=entries, capabilities=network)}), task="go"
+    )
+    assert (said(outcome, "bare"), said(outcome)) == ([["denied"]], [[404]])
+
+
+def test_a_compaction_that_runs_out_of_turns_ends_the_task_on_that_limit(run, stub):
+    model = stub(call("bash", command="printf 'number %s ' {1..1400}"))
+    limits = {"context": {"max_tokens": 4000}, "inference": {"max_turns": 2}}
+    assert run(model, {"name": "covey/compaction", "runtime": "hook"}, **limits).status == "max_turns_reached"

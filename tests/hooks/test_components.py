@@ -42,3 +42,12 @@ def test_an_output_that_its_event_does_not_honour_is_dropped_and_traced(supervis
     assert outcome.result == "done"
     dropped = [(event["event"], event["arm"]) for event in events(outcome, "hook_dispatch_error")]
     assert dropped == [("on-session-start", "reopen-task"), ("on-inference", "artifact")]
+
+
+def test_a_resumed_session_keeps_its_policy_and_says_that_the_state_is_fresh(supervisor, project):
+    guard = wat_hook_entry(project, "guard", {"on-tool-call": ("deny", "no tools")}, **POLICY)
+    report = supervisor.run_plan(PLAN, project(wat.capsule(tools={"echo": wat.ECHO}, artifacts=[guard])))
+    supervisor.resume(report.session_id)
+    assert "no tools" in supervisor.wait(report.session_id).report.steps[0].error
+    assert len(events(report, "call_denied")) == 2
+    assert [event["cause"] for event in events(report, "hook_restarted")] == ["its session was resumed"]

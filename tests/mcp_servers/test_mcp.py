@@ -25,6 +25,9 @@ def answer(name, given):
         case "pid": return str(os.getpid())
         case "hang": time.sleep(600)
         case "flood": return "x" * (17 << 20)
+        case "hog":
+            held = b"x" * (300 << 20)
+            time.sleep(600)
         case "read": return open(given["path"]).read()
         case "die":
             if not os.path.exists(given["mark"]):
@@ -32,7 +35,7 @@ def answer(name, given):
                 sys.exit("going down")
             return "survived"
 
-NAMES = ["echo.text", "pid", "hang", "flood", "read", "die"]
+NAMES = ["echo.text", "pid", "hang", "flood", "hog", "read", "die"]
 print("a banner, which is no message", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
@@ -52,6 +55,7 @@ for line in sys.stdin:
         reply = {"result": {"content": [{"type": "text", "text": text}], "isError": failed}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+open("saved", "w").close()
 """
 
 SMALL = {"name": "small", "command": sys.executable, "args": ["server.py"]}
@@ -111,7 +115,8 @@ def test_a_server_is_confined_and_restarted_and_only_an_idempotent_call_runs_aga
         {"tool": "die", "input": {"mark": "a"}},
         {"tool": "die", "input": {"mark": "b"}, "idempotent": True},
     )
-    report = supervisor.run_plan(plan, folder)
+    report = supervisor.run_plan(plan, folder, workdir=folder / "work")
+    assert (folder / "work/saved").exists()  # it was asked to end, and not just killed
     echoed, read, interrupted, repeated = report.steps
     assert echoed.output == "é🐦"
     assert "Permission denied" in read.error or "No such file" in read.error
@@ -121,9 +126,11 @@ def test_a_server_is_confined_and_restarted_and_only_an_idempotent_call_runs_aga
     assert Path(report.records_dir, "logs/mcp-small.log").read_text() == "going down\n" * 2
 
 
-def test_a_server_that_hangs_or_floods_is_replaced(supervisor, project):
-    plan = chain({"tool": "hang", "timeout_secs": 1}, {"tool": "flood"})
-    hung, flooded = supervisor.run_plan(plan, capsule(project)).steps
+def test_a_server_that_hangs_floods_or_outgrows_its_limit_is_replaced(supervisor, project):
+    plan = chain({"tool": "hang", "timeout_secs": 1}, {"tool": "flood"}, {"tool": "hog"})
+    folder = capsule(project, capabilities={"resources": {"cgroup_memory_bytes": 200 << 20}})
+    hung, flooded, grown = supervisor.run_plan(plan, folder).steps
+    assert "cgroup_memory_bytes" in grown.error
     assert "timed out" in hung.error
     assert "more than 16 MiB" in flooded.error
 
@@ -145,6 +152,7 @@ def test_an_agent_sees_the_picked_tools_and_policy_hooks_gate_them(supervisor, p
     [
         ({"command": "no-such-server"}, "'small' did not start: .*no-such-server"),
         ({"args": ["-c", "raise SystemExit('bad config')"]}, "did not start: .*exit code 1\nbad config"),
+        ({"env": {"TOKEN": "${TOKEN}"}}, "env.TOKEN .* not expanded"),
         ({"tools": ["echo"]}, "has no tool 'echo'\n.*it has: echo.text"),
     ],
 )

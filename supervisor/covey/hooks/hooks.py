@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -119,11 +118,10 @@ class Hooks:
             await self.fire(event, self.task_io.scope)
 
     async def shell(
-        self, turn: int, binary: str, argv: Sequence[str], outcome: contract.ShellOutcome, program: str = ""
+        self, turn: int, binary: str, argv: Sequence[str], outcome: contract.ShellOutcome, program: str
     ) -> None:
-        """Fire `on-shell` for a command that ran; `argv` holds its arguments only."""
+        """Fire `on-shell` for a command that ran; `argv` holds its arguments, and `program` its listed name."""
         if self.wants(contract.Shell):
-            program = program or os.path.basename(binary)
             event = await shell_event(self._session.paths.workdir, turn, program, binary, argv, outcome)
             await self.fire(event, self.task_io.scope)
 

@@ -50,7 +50,6 @@ class Server:
                 on_ask=self._asked,
                 multiplex=True,
                 keep=True,
-                limits=session.manifest.capabilities.resources,
                 on_start=self._worker_started,
                 on_exit=self._worker_died,
             )
@@ -81,6 +80,14 @@ class Server:
             timeout=call.timeout or self._session.manifest.capabilities.limits.call_seconds,
             on_start=call.on_start,
         )
+
+    async def stop(self) -> None:
+        """Close its stdin, which is how MCP asks a server to end, and give it a moment to save its work."""
+        self._lane.close()
+        if self._process.done():
+            process = self._process.result()
+            process.stdin.close()
+            await asyncio.wait([process.ended], timeout=_EXIT_GRACE_SECS)
 
     def _restart_if_idle(self, cause: str) -> None:
         """It may be hung. With other calls running it is only told to cancel, as a restart would lose them."""

@@ -7,10 +7,13 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
+from covey.capsule.manifest import McpServer
 from covey.capsule.names import RESERVED_TOOLS
+from covey.capsule.rules import KEY_REFERENCE
 from covey.errors import CoveyError
 from covey.mcp.server import NOT_SERVING, Server
 from covey.session.calls import Call, Done, Handle
+from covey.session.model import Ending
 from covey_workers.mcp.contract import Listed
 
 if TYPE_CHECKING:
@@ -25,7 +28,14 @@ async def stage(session: Session) -> None:
         raise CoveyError(
             NOT_SERVING, problem, "install Covey with its `mcp` extra: pip install './covey[mcp]'"
         )
+    for declared in session.manifest.mcp_servers:
+        _refuse_references(session, declared)
     servers = [Server(session, declared) for declared in session.manifest.mcp_servers]
+
+    async def stop(_: Ending) -> None:
+        await asyncio.gather(*(server.stop() for server in servers))
+
+    session.on_end.append(stop)
     listings = await asyncio.gather(*(server.tools() for server in servers))
     for server, listed in zip(servers, listings, strict=True):
         for tool in _picked(server, listed):
@@ -37,6 +47,15 @@ async def stage(session: Session) -> None:
                     "E-CAP-020", problem, "list the ones that you want under the server's `tools`"
                 )
             session.gate.add(tool)
+
+
+def _refuse_references(session: Session, server: McpServer) -> None:
+    """Keys stay in the gateway, and `${NAME}` passed on as text would fail later and less clearly."""
+    for name, value in server.env.items():
+        if KEY_REFERENCE.fullmatch(value):
+            problem = f"{session.capsule.path}: env.{name} of MCP server '{server.name}' is {value}, which is not expanded"
+            hint = "write the value itself, or name a host variable in capabilities.shell.baseline_env"
+            raise CoveyError("E-MAN-003", problem, hint)
 
 
 def _picked(server: Server, listed: list[Listed]) -> list[McpTool]:
