@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from covey.session.calls import Call
@@ -30,3 +32,35 @@ def call_tool(supervisor, project):
         return supervisor.embedded.run(lambda host: host.sessions[session_id].gate.call(Call("probe", data)))
 
     return call
+
+
+@pytest.fixture
+def probe_files():
+    return {
+        "probe/tool.py": Path(__file__).with_name("probe.py").read_text(),
+        "probe/deps/vendored/__init__.py": "def shout(text):\n    return text.upper()\n",
+        "probe/.env": "KEY=private\n",
+    }
+
+
+@pytest.fixture
+def probe(supervisor, project, probe_files):
+    """Runs probe.py with each (action, text), in one plan, and returns the report."""
+
+    def run(*calls, entry=None, **manifest):
+        artifact = {"name": "probe", "source": "probe", "local_source": True, **(entry or {})}
+        folder = project(probe_files | wat.capsule(artifacts=[artifact], **manifest))
+        steps = [
+            {
+                "id": f"s{n}",
+                "tool": "probe",
+                "input": {"action": action, "text": text},
+                "on_error": "continue",
+            }
+            for n, (action, text) in enumerate(calls)
+        ]
+        report = supervisor.run_plan({"id": "p", "steps": steps}, folder)
+        report.steps.sort(key=lambda step: step.step_id)
+        return report
+
+    return run

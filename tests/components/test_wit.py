@@ -1,9 +1,11 @@
 import re
+from itertools import pairwise
 
 import pytest
 
 from covey import wit
-from covey.components.imports import FUNCTIONS, SERVED
+from covey.components.imports import SERVED
+from covey.components.parameters import PARAMETERS
 from covey.errors import CoveyError
 from covey.home import shipped
 from covey_workers.component.contract import EXPORTS
@@ -28,13 +30,13 @@ def test_every_interface_that_the_host_names_is_at_its_served_version():
     assert wit.served_level().misfits(EXPORTS.values(), imported) == []
 
 
-@pytest.mark.parametrize("interface", [name for name in FUNCTIONS if name.startswith("murmur:")])
+@pytest.mark.parametrize("interface", [name for name in PARAMETERS if name.startswith("murmur:")])
 def test_the_functions_served_are_those_of_the_wit(interface):
     package, name = interface.split("/")
     text = next(text for text in TEXTS if package_of(text)[0] == package)
     body = re.search(rf"(?ms)^interface {name} \{{(.*?)^\}}", text)[1]
     declared = {function.replace("-", "_") for function in re.findall(r"(?m)^  ([a-z-]+): func", body)}
-    assert declared == {each for each in FUNCTIONS[interface].split() if "connection" not in each}
+    assert declared == {each for each in PARAMETERS[interface] if "connection" not in each}
 
 
 def test_no_package_has_a_patch_version():
@@ -44,10 +46,7 @@ def test_no_package_has_a_patch_version():
 
 def test_each_level_moves_only_what_it_says():
     levels = wit.levels()
-    moved = [
-        dict(new.packages.items() - old.packages.items())
-        for old, new in zip(levels, levels[1:], strict=False)
-    ]
+    moved = [dict(new.packages.items() - old.packages.items()) for old, new in pairwise(levels)]
     assert moved == [
         {"murmur:driver": "0.4.0"},
         {"murmur:tool": "0.2.0", "murmur:tool-registry": "0.2.0"},

@@ -219,6 +219,7 @@ def _core(body, parts):
     lowered = "".join(
         f"(core func ${name} (canon lower (func {source}) (memory $mem) (realloc $realloc)))\n"
         for name, (source, _) in functions.items()
+        if source
     )
     imported = "".join(
         f'(import "host" "{name}" (func ${name} {of}))\n' for name, (_, of) in functions.items()

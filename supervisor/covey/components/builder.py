@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -35,6 +36,7 @@ _FORMAT = 1
 """Goes up when the engine's settings or the entry's layout change."""
 _BUILD_SECS = 600
 _SLOW_BYTES = 1 << 20
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup programs skip such a folder
 _ABANDONED_SECS = 24 * 3600
 
 Note = Callable[[str], None]
@@ -56,6 +58,7 @@ class Builder:
         self._host = host
         self._cache = str(host.home.cache / "components")
         self._lane: Lane | None = None
+        self._made = 0
         self._pending: dict[str, asyncio.Task[Compiled | CoveyError]] = {}
 
     def ready(self, source: Source, world: str) -> Compiled | None:
@@ -108,6 +111,14 @@ class Builder:
         return CoveyError(BAD_COMPONENT, f"{shown} could not be built: {result.message}")
 
     def _workers(self) -> Lane:
+        """They are confined to the cache folder, so one that was deleted and made again needs new ones."""
+        mark = Path(self._cache, "CACHEDIR.TAG")
+        with suppress(FileExistsError), mark.open("x") as tag:
+            tag.write(_CACHE_TAG)
+        made, self._made = self._made, mark.stat().st_mtime_ns
+        if self._lane is not None and made != self._made:
+            self._lane.close()
+            self._lane = None
         if self._lane is None:
             pool, wit = self._host.pool, shipped("wit")
             spec = WorkerSpec(
@@ -153,7 +164,6 @@ def _sweep(cache_folder: Path) -> None:
     """Remove what the builds of killed supervisors left."""
     import shutil
     import time
-    from contextlib import suppress
 
     for folder in cache_folder.glob("build-*"):
         with suppress(FileNotFoundError):

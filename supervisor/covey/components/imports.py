@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from covey.components.parameters import PARAMETERS
 from covey_workers.component.contract import EXPORTS, TRAP, HostCall, HostValue
 from covey_workers.messages import FaultError
 
@@ -83,28 +86,20 @@ def serve(caller: Caller, call: HostCall) -> HostValue | Awaitable[HostValue]:
     world = caller.guest.world
     module = SERVED[world].get(call.interface)
     name = re.sub(r"[-.]", "_", call.function.removeprefix("[method]"))
-    if module is None or name not in FUNCTIONS[call.interface.partition("@")[0]].split():
-        raise FaultError(TRAP, f"a {world} cannot call {call.function} of {call.interface}")
-    function = getattr(import_module(module), name)
-    value = function(caller, *call.arguments)
+    parameters = PARAMETERS.get(call.interface.partition("@")[0], {}).get(name)
+    said = f"{caller.guest.label} called {call.function} of {call.interface}"
+    if module is None or parameters is None:
+        raise FaultError(TRAP, f"{said}, which a {world} is not given")
+    try:
+        arguments = msgspec.convert(call.arguments, parameters)
+        function = getattr(import_module(module), name)
+    except msgspec.ValidationError as error:
+        raise FaultError(TRAP, f"{said} with other types than its WIT gives: {error}") from error
+    except ModuleNotFoundError as error:
+        raise FaultError(TRAP, f"{said}, which needs {error.name}; that is not installed") from error
+    value = function(caller, *arguments)
     return _later(value) if inspect.isawaitable(value) else HostValue(value)
 
 
 async def _later(value: Awaitable[Any]) -> HostValue:
     return HostValue(await value)
-
-
-FUNCTIONS = {
-    "covey:guest/script": "task fail",
-    "murmur:task/task": "request_input",
-    "murmur:stream/events": "emit_chunk emit_thinking_chunk tool_call_started tool_call_input_bytes",
-    "murmur:process/process": "run start find status write read stop connect "
-    "connection_read connection_write drop_connection",
-    "murmur:tool-registry/invoke": "invoke",
-    "murmur:artifact-manager/manage": "list describe search pull remove diagnostics",
-    "murmur:message/send": "send",
-    "murmur:runtime/inference": "run_inference",
-    "murmur:runtime/tokens": "count",
-    "murmur:task-io/read": "input_len read_input output_len read_output",
-    "murmur:conversation/read": "read_messages",
-}

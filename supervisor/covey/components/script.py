@@ -97,7 +97,8 @@ def _failed(fault: Fault) -> Ending:
     match fault.code:
         case "interrupted" | "restart_limit":
             hint = "a script that says `idempotent: true` is run again instead"
-            problem = Problem(WORKER_DIED, fault.message, hint if fault.code == "interrupted" else None)
+            message = f"{fault.message}: {fault.detail}" if fault.detail else fault.message
+            problem = Problem(WORKER_DIED, message, hint if fault.code == "interrupted" else None)
             return Ending("failed", error=problem)
         case "timeout":
             hint = "raise capabilities.limits.deadline_seconds"

@@ -17,7 +17,7 @@ _GATE = "covey:http/gate"
 _DENIED = ("HTTP-request-denied", None)
 
 
-class _RefusedError(Exception):
+class RequestRefusedError(Exception):
     """Its argument is an `error-code`."""
 
 
@@ -38,7 +38,7 @@ class HttpGate:
     def handle(self, context: int, request: Handle, options: Handle | None) -> tuple[str, Any]:
         try:
             self._admit(context, request)
-        except _RefusedError as refusal:
+        except RequestRefusedError as refusal:
             for resource in filter(None, (request, options)):
                 drop_resource(context, resource)
             return "err", refusal.args[0]
@@ -47,7 +47,7 @@ class HttpGate:
 
     def _admit(self, context: int, request: Handle) -> None:
         if self._network is None or self._gate is None:
-            raise _RefusedError(_DENIED)
+            raise RequestRefusedError(_DENIED)
         if not self._context:
             self._gate.instantiate(context, self._instance)
             self._context = context
@@ -60,25 +60,25 @@ class HttpGate:
         elif hosts.allows_authority(self._rules, scheme, authority):
             self._check_addresses(request, scheme, authority)
         else:
-            raise _RefusedError(_DENIED)
+            raise RequestRefusedError(_DENIED)
 
     def _check_addresses(self, request: Handle, scheme: str, authority: str) -> None:
         target = hosts.parse_rule(f"{scheme}://{authority}")
         assert target.port is not None
         addresses = resolve(target.host, target.port)
         if not all(hosts.may_connect(self._rules, target.host, each, target.port) for each in addresses):
-            raise _RefusedError(("destination-IP-prohibited", None))
+            raise RequestRefusedError(("destination-IP-prohibited", None))
         # wasmtime looks the name up again, and could be told otherwise. Under TLS the certificate settles it.
         if scheme == "http" and addresses != [target.host]:
             try:
                 self._set(request, "authority", pin(authority, addresses, target.port))
             except OSError as error:
                 code = "connection-timeout" if isinstance(error, TimeoutError) else "connection-refused"
-                raise _RefusedError((code, None)) from error
+                raise RequestRefusedError((code, None)) from error
 
     def _set(self, request: Handle, part: str, value: str) -> None:
         if self._call(f"set-{part}", request, value)[0] != "ok":
-            raise _RefusedError(("HTTP-request-URI-invalid", None))
+            raise RequestRefusedError(("HTTP-request-URI-invalid", None))
 
     def _call(self, name: str, *arguments: Any) -> Any:
         assert self._gate is not None
@@ -89,5 +89,5 @@ def resolve(host: str, port: int) -> list[str]:
     try:
         found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
     except OSError as error:
-        raise _RefusedError(("DNS-error", {"rcode": error.strerror, "info_code": None})) from error
+        raise RequestRefusedError(("DNS-error", {"rcode": error.strerror, "info_code": None})) from error
     return [str(address[0]) for *_, address in found]

@@ -2,7 +2,8 @@
 
 A record is a dict with snake_case keys; going in, any object with such attributes does too. An enum is
 its case's name, an option is None or the value, `list<u8>` is bytes, a variant is `(case, payload)`, a
-result is `("ok", value)` or `("err", error)`, and a resource is a `Handle`.
+result is `("ok", value)` or `("err", error)`, and a resource is a `Handle`. An empty `list<u8>` comes
+out as an empty list, so pass what comes out through `bytes`.
 """
 
 import struct
