@@ -46,7 +46,7 @@ def _plain_agents(bench, count):
             f"{count:,} agents, submitted to all waiting on the model", time.perf_counter() - began, "s"
         )
         bench.figure(
-            f"PSS for each of {count:,} live agents, daemon included", _pss_mb(daemon) / count, "MB", most=6
+            f"PSS for each of {count:,} live agents, daemon included", pss_mb(daemon) / count, "MB", most=6
         )
         bench.figure("status while they start, median", statistics.median(starting), "ms", most=100)
         bench.figure("status while they start, slowest", max(starting), "ms")
@@ -70,7 +70,7 @@ def _short_sessions(bench, count):
                 assert covey.wait(queued.session_id).status == "ok"
         eventually(lambda: not covey.status().workers)
         process = psutil.Process(daemon.process.pid)
-        return _pss_mb(daemon), process.num_threads(), process.num_fds()
+        return pss_mb(daemon), process.num_threads(), process.num_fds()
 
     with Daemon(Home.find()) as daemon:
         covey = daemon.start("workers.idle_secs = 2")
@@ -112,6 +112,6 @@ def _status_ms(covey, until):
     return times
 
 
-def _pss_mb(daemon):
+def pss_mb(daemon):
     processes = [psutil.Process(daemon.process.pid), *daemon.descendants()]
     return sum(process.memory_full_info().pss for process in processes) / 1e6

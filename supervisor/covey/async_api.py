@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from covey.api import Covey, report_of
 from covey.daemon.views import AT_REST, Stopped
+from covey.errors import CoveyError
 from covey.home import Home
 from covey.plan.report import Report
 from covey.session.model import Outcome, Update
@@ -77,7 +79,8 @@ class AsyncCovey:
         try:
             return await self.wait((await asyncio.shield(submitting)).session_id)
         except asyncio.CancelledError:
-            await self.cancel((await submitting).session_id)
+            with suppress(CoveyError):
+                await self.cancel((await submitting).session_id)
             raise
 
     async def wait(self, session: str, timeout: float | None = None) -> Outcome:

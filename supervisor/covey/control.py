@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from covey.supervisor import Supervisor
 
 _KEPT_FEEDS = 256
-_SUBMITS_PER_TURN = 200
+_SUBMITS_PER_TURN = 20
 _MOST_LISTED = 10_000
 _POLL_SECS = 0.1
 _STOP_SECS = 10
@@ -43,6 +43,8 @@ class Control:
         """Queue `count` sessions. They are on disk when this returns; if it raises, none goes on."""
         host = self._host
         loaded = await asyncio.to_thread(intake.load, request, environ, host.home)
+        if host.is_daemon and request.plan is None:
+            await asyncio.to_thread(intake.check_key, loaded, host.home)
         request = structs.replace(request, variables=loaded.variables)
         await host.recovery.idle.wait()  # the queue keeps its order
         host.check_room(count)
@@ -54,7 +56,7 @@ class Control:
                 for _ in range(min(left, _SUBMITS_PER_TURN)):
                     sessions.append(self._follow(host.create(request, loaded.capsule, loaded.environ)))
                     sessions[-1].slot.line = sessions[0].id
-                host.recorder.commit(durable=True)
+                host.recorder.commit(durable=len(sessions) == count)  # that sync covers the earlier ones
                 queued += map(self._acknowledge, sessions[len(queued) :])
                 if left > _SUBMITS_PER_TURN:
                     await asyncio.sleep(0)

@@ -50,6 +50,7 @@ logger = logging.getLogger("covey")
 class Supervisor(LoopActor):
     id = ""
     """As the owner of a lane: these workers belong to no session."""
+    is_daemon = False
 
     def __init__(self, home: Home, settings: Settings, launch: Launch) -> None:
         super().__init__()

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -20,7 +21,7 @@ from covey.session.session import Session
 from covey.settings import WorkerSettings
 from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
-from support.waiting import eventually, gone
+from support.waiting import events, eventually, gone
 
 TESTS = str(Path(__file__).parents[1])
 ECHO = plan({"id": "a", "tool": "echo"})
@@ -101,6 +102,29 @@ def test_workers_run_with_descriptors_above_1023(home, shell):
     finally:
         for file in files:
             os.close(file)
+
+
+def test_a_worker_outlives_the_thread_that_asked_for_it(home, shell, work):
+    def start():
+        covey = Covey(home)
+        covey.submit(shell, plan=plan(bash("a", f"echo x > ran; {until('go')}; echo ok")), workdir=work)
+        eventually(lambda: lines(work / "ran"))
+        return covey
+
+    with ThreadPoolExecutor(1) as thread:
+        covey = thread.submit(start).result()
+    with covey:
+        (work / "go").touch()
+        assert covey.wait("@1").report.step("a").output.strip() == "ok"
+
+
+def test_a_cancel_gets_through_a_flood_of_events(supervisor, tools):
+    flood = plan({"id": "a", "tool": "echo", "for_each": list(range(200_000))})
+    session = supervisor.submit(tools, plan=flood).session_id
+    next(update for update in supervisor.watch(session, 0.01) if update.progress.settled)
+    outcome = supervisor.stop(session).session
+    assert outcome.status == "canceled"
+    assert len(events(outcome, "plan_step")) < 200_000
 
 
 def test_a_supervisor_killed_just_after_a_spawn_leaves_nothing(daemon, shell):

@@ -84,6 +84,8 @@ def test_a_session_has_its_submitters_context_and_waits_for_a_key_that_was_never
     client = daemon.start()
     path = "/usr/bin:/bin:/submitter/bin"
     environ = {**os.environ, "PATH": path, "MODEL_KEY": "sk-dummy-77"}
+    with pytest.raises(CoveyError, match="MODEL_KEY"):
+        client.submit(folder, task="Go")
     session = client.submit(folder, task="Go", workdir=work, environ=environ).session_id
     model.wait_held()
     daemon.kill()
@@ -126,7 +128,7 @@ def test_of_several_supervisors_exactly_one_takes_a_session_over(abandoned, home
         try:
             covey.resume(abandoned)
         except CoveyError as error:
-            assert error.code in ("E-RUN-072", "E-RUN-073")  # noqa: PT017
+            assert error.code in ("E-CTL-007", "E-CTL-008")  # noqa: PT017
         return covey.wait(abandoned)
 
     with Covey(home) as a, Covey(home) as b, Covey(home) as c, ThreadPoolExecutor() as threads:

@@ -24,7 +24,8 @@ from support.workload import Workload
 _LIVE_ROOTS = 6
 _SETTINGS = "http.enabled = false\nsessions.slots = 8\nsessions.max_depth = 2"
 _VICTIMS = ("worker",) * 9 + ("spawner", "supervisor")
-_LONGEST_PAUSE_SECS = 0.15
+_BUSY_SHARE = 0.75
+_LONGEST_PAUSE_SECS = 0.2
 _LONGEST_START_SECS = 0.6
 
 
@@ -70,6 +71,8 @@ class Chaos:
         """The kind is drawn first, so that rare kinds are hit too."""
         while True:
             workers = eventually(lambda: [each for each in self._daemon.client.workers() if each.pid])
+            if self._chance.random() < _BUSY_SHARE:
+                workers = [each for each in workers if each.state == "busy"] or workers
             kind = self._chance.choice(sorted({worker.kind for worker in workers}))
             if self._kill(self._chance.choice([each.pid for each in workers if each.kind == kind]), kind):
                 return

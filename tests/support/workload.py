@@ -11,6 +11,7 @@ from support.agents import delegate
 from support.daemon import bash, lines, plan
 from support.stub import Stub, call
 from support.waiting import events
+from support.wat_hook import wat_hook
 
 KINDS = ("once", "chain", "family", "agent", "spender")
 CEILING = 9000
@@ -71,7 +72,8 @@ class Workload:
         children = [{"name": name, "runtime": "capsule", "source": name} for name in ("script", "helper")]
         grants = {"shell": {"allow": ["bash", "sleep"]}, "spawn": {"allow": ["script", "helper"]}}
         tools = {"nap": wat.sleep(0.03), "fresh": wat.constant(str(folder))}
-        agent = self.model.manifest(artifacts=children, capabilities=grants)
+        hook = {"name": "watch", "runtime": "hook", "source": "watch"}
+        agent = self.model.manifest(artifacts=[*children, hook], capabilities=grants)
         spender = self.model.manifest(
             artifacts=[{"name": "agent", "runtime": "capsule", "source": "."}],
             capabilities={"spawn": {"allow": ["agent"]}},
@@ -80,6 +82,8 @@ class Workload:
         files = {
             **wat.capsule(tools=tools, entries={"nap": {"idempotent": True}}, **agent),
             **wat.capsule("script", script=wat.script_invoking("nap"), tools=tools, folder="script"),
+            "watch/murmur.yaml": json.dumps({"name": "watch", "version": "1", "runtime": "hook"}),
+            "watch/hook.wat": wat_hook(),
             "helper/murmur.yaml": json.dumps(self.model.manifest(name="helper")),
             "spender/murmur.yaml": json.dumps(spender),
         }

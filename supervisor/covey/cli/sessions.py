@@ -227,7 +227,12 @@ def _resolve(covey: Covey, names: tuple[str, ...], everything: bool) -> list[str
 
 def _say_outcome(outcome: Outcome, alone: bool) -> None:
     status = outcome.status or outcome.state
-    say(f"session: {outcome.session_id}\nstatus:  {status}" if alone else f"{outcome.session_id}  {status}")
+    if alone and outcome.result and outcome.error is None and sys.stdout.isatty():
+        say(f"{outcome.result.rstrip()}\n")
+    if alone:
+        say(f"session: {outcome.session_id}\nrecords: {outcome.records_dir}\nstatus:  {status}")
+    else:
+        say(f"{outcome.session_id}  {status}")
     if outcome.error is not None:
         complain(outcome.error.error())
     elif outcome.state == "interrupted":

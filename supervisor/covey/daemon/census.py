@@ -31,8 +31,9 @@ def describe(host: Supervisor, row: Row, kind: type[View]) -> View:
     elif host.recovery.is_orphan(row):
         if (problem := host.recovery.held.get(row.id)) is not None:
             view.state, view.error = held_state(problem), problem
-    elif row.status is None:
-        view.state = "running"
+    else:
+        host.recovery.held.pop(row.id, None)  # another supervisor has resumed it
+        view.state = "running" if row.status is None else "ended"
     return view
 
 

@@ -36,7 +36,7 @@ class Drain:
     def refuse_new_work(self) -> None:
         if self.begun or self.closing:
             raise CoveyError(
-                "E-RUN-074", "the daemon is draining", "try again once `covey serve` is up again"
+                "E-CTL-009", "the daemon is draining", "try again once `covey serve` is up again"
             )
 
     def begin(self, finish_secs: float, settle_secs: float) -> None:

@@ -30,6 +30,14 @@ def load(request: Request, environ: Mapping[str, str], home: Home, *, resuming: 
     return Loaded(capsule, environ, tuple(sorted(name for name in wanted if name in environ)))
 
 
+def check_key(loaded: Loaded, home: Home) -> None:
+    """Raises if an agent's model has no key, so that its submitter hears now and not from a failed session."""
+    if (driver := loaded.capsule.driver) is not None and driver.entry.gateway is not None:
+        from covey.models.keys import find_key
+
+        find_key(driver.name, driver.entry.gateway, loaded.environ, home)
+
+
 def _capsule(request: Request, home: Home) -> Capsule:
     manifest = Path(request.manifest)
     if request.capsule is None:

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from covey.session.session import Session
     from covey.supervisor import Supervisor
 
-NEEDS_CREDENTIALS = "E-RUN-070"
-CHANGED = "E-RUN-071"
-NOT_RESUMABLE = "E-RUN-072"
-TAKEN = "E-RUN-073"
+NEEDS_CREDENTIALS = "E-CTL-005"
+CHANGED = "E-CTL-006"
+NOT_RESUMABLE = "E-CTL-007"
+TAKEN = "E-CTL-008"
 
 CANCEL_ASKED = "cancel_asked"
 """The entry by which a cancel outlasts a supervisor that dies while the session winds down."""
@@ -63,6 +63,8 @@ class Recovery:
                 loads: dict[bytes, Loaded] = {}
                 for row in filter(self.is_orphan, rows):
                     await self._resume_or_hold(row, environ, loads)
+                if self._host.drain.begun:
+                    return
                 after = rows[-1].number or 0
                 await asyncio.sleep(0)
         finally:
@@ -105,10 +107,11 @@ class Recovery:
         try:
             if row.request not in loads:
                 loads[row.request] = await self._load(row, environ)
-            self._take_over(row, loads[row.request], accept_changes=False)
+            session = self._take_over(row, loads[row.request], accept_changes=False)
+            session.slot.line = str(hash(row.request))  # those submitted together take one turn, as before
         except Exception as error:  # whatever is wrong with one session, the others go on
             known = error if isinstance(error, CoveyError) else CoveyError("E-IO-003", str(error))
-            if known.code != TAKEN:
+            if known.code != TAKEN and not self._host.drain.begun:
                 self.held[row.id] = Problem.of(known)
                 fields = {"session_id": row.id, "code": known.code, "reason": known.message}
                 logger.warning("session_held", extra={"fields": fields})

@@ -10,6 +10,7 @@ from covey.daemon import systemd
 from covey.daemon.isolation import isolation
 from covey.daemon.logs import Log
 from covey.daemon.protocol import DAEMON
+from covey.daemon.tidy import tidy_when_idle
 from covey.home import Home
 from covey.pool.launch import Launch
 from covey.settings import Settings
@@ -31,10 +32,11 @@ def serve(home: Home, settings: Settings, spawner: Launch) -> None:
 
 async def _serve(home: Home, settings: Settings, spawner: Launch) -> None:
     host = Supervisor(home, settings, spawner).started()
+    host.is_daemon = True
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
             host.loop.add_signal_handler(number, _on_signal, host)
-    watchdog = asyncio.create_task(systemd.feed_watchdog())
+    chores = [asyncio.create_task(chore) for chore in (systemd.feed_watchdog(), tidy_when_idle(host))]
     try:
         await _open(host)
         await host.recovery.resume_all(dict(os.environ))
@@ -50,8 +52,9 @@ async def _serve(home: Home, settings: Settings, spawner: Launch) -> None:
     finally:
         for session in list(host.sessions.values()):  # after a fault: leave them to the next daemon
             session.park()
+        for chore in chores:
+            chore.cancel()
         await host.close()
-        watchdog.cancel()
 
 
 async def _open(host: Supervisor) -> None:
@@ -60,6 +63,7 @@ async def _open(host: Supervisor) -> None:
 
         await start(host)
     host.facts["isolation"] = await isolation(host)
+    await host.control.status()  # the first one imports, and would be slow
     await host.peers.bury()
     host.recovery.idle.clear()
     await host.listen(DAEMON)
