@@ -5,8 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.stub import stub  # noqa: F401
-
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -26,7 +24,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST  # noqa: N815
+    do_CONNECT = do_POST  # noqa: N815
 
     def log_message(self, *_):
         pass

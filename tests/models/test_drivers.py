@@ -14,7 +14,7 @@ from covey.models.builtin import kept
 from covey.stub import replies
 from covey.stub.requests import read_anthropic, read_openai
 from covey.stub.script import Tokens, ToolCall, Turn
-from covey_workers.gateway.contract import Infer, Preamble, Upstream
+from covey_workers.gateway.contract import News, Preamble
 from covey_workers.gateway.conversation import DRIVERS, Conversation
 from covey_workers.gateway.drivers import call_block, checked
 from covey_workers.gateway.events import EventParser
@@ -42,13 +42,13 @@ HISTORY = [
 ]
 
 
-def update(conversation, dialect, messages, keep=0, endpoint="http://localhost"):
-    conversation.update(Infer(dialect, Upstream(endpoint), 1, messages[keep:], PREAMBLE, keep=keep))
+def update(conversation, messages, keep=0, endpoint="http://localhost"):
+    conversation.update(News(messages[keep:], PREAMBLE, keep), endpoint)
     return conversation.body(goes_on=True)
 
 
 def body_of(dialect, messages, **options):
-    return update(Conversation(dialect), dialect, messages, **options)
+    return update(Conversation(dialect), messages, **options)
 
 
 def validated(value):
@@ -128,9 +128,7 @@ def test_a_remembered_conversation_gives_the_same_request_as_a_fresh_one(dialect
     conversation, old = Conversation(dialect), []
     for cut, added in edits:
         new = old[:cut] + added
-        assert json.loads(update(conversation, dialect, new, kept(old, new))) == json.loads(
-            body_of(dialect, new)
-        )
+        assert json.loads(update(conversation, new, kept(old, new))) == json.loads(body_of(dialect, new))
         old = new
 
 

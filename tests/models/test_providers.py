@@ -1,5 +1,6 @@
 """Whole agents against providers that fail, limit and echo."""
 
+import asyncio
 import datetime
 import ipaddress
 import os
@@ -12,6 +13,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from covey.models.client import Model
+from covey_workers.gateway.protocol import Message, ToolSpec, text_block
 from support.stub import agent_manifest, call
 from support.waiting import events, eventually
 
@@ -33,13 +36,6 @@ def run(supervisor, project):
 def failure(outcome):
     assert outcome.status == "failed"
     return events(outcome, "inference")[-1]
-
-
-def gateway_pid(supervisor):
-    async def find(host):
-        return next(each.pid for each in host.pool.workers.values() if each.lane.spec.kind == "gateway")
-
-    return supervisor.backend.run(find)
 
 
 @both
@@ -164,21 +160,94 @@ def test_a_killed_gateway_is_sent_the_whole_conversation_again(stub, supervisor,
     model = stub(call("session-status"), {"text": "{{task}} {{turn}}", "hold": True})
     started = supervisor.submit(project({"murmur.yaml": model.manifest()}), task="go")
     eventually(lambda: model.stats.requests == 2)
-    os.kill(gateway_pid(supervisor), signal.SIGKILL)
+    os.kill(next(each.pid for each in supervisor.workers() if each.kind == "gateway"), signal.SIGKILL)
     model.release()
     assert supervisor.wait(started.session_id).result == "go 1"
     assert model.exchanges[1].body == model.exchanges[2].body
 
 
-def test_many_agents_wait_at_once_and_a_cancel_hangs_up(stub, supervisor, project):
-    model = stub({"text": "done", "hold": True})
-    folder = project({"murmur.yaml": model.manifest()})
-    first, *others = [supervisor.submit(folder, task="go") for _ in range(110)]
-    model.wait_held(110)
-    supervisor.cancel(first.session_id)
-    eventually(lambda: model.stats.held == 109)
-    model.release()
-    assert {supervisor.wait(each.session_id).status for each in others} == {"ok"}
+@pytest.fixture
+def inside(stub, supervisor, project):
+    """Runs `work(model, provider)` on the `Model` of an agent whose own call is held."""
+
+    def run(work, *turns):
+        provider = stub(*turns, cases=[{"when": "the agent's own", "turns": [{"text": "x", "hold": True}]}])
+        started = supervisor.submit(project({"murmur.yaml": provider.manifest()}), task="the agent's own")
+        provider.wait_held()
+        return supervisor.backend.run(
+            lambda host: work(host.sessions[started.session_id].part(Model), provider)
+        )
+
+    return run
+
+
+def saying(*content):
+    return [Message("user", list(content))]
+
+
+def test_a_thousand_calls_wait_at_once_and_each_gets_its_own_answer(inside):
+    async def work(model, _):
+        return await asyncio.gather(
+            *(model.call(saying(text_block(str(n))), context=str(n)) for n in range(1000))
+        )
+
+    replies = inside(work, {"text": "{{task}}", "barrier": 1000})
+    assert [reply.text for reply in replies] == [str(n) for n in range(1000)]
+
+
+def test_a_cancelled_call_hangs_up(inside):
+    async def work(model, provider):
+        calling = asyncio.create_task(model.call(saying(text_block("a"))))
+        await asyncio.to_thread(provider.wait_held, 2)
+        calling.cancel()
+        return await asyncio.to_thread(eventually, lambda: provider.stats.held == 1)
+
+    assert inside(work, {"text": "never", "hold": True})
+
+
+def test_a_message_that_cannot_be_sent_fails_only_its_own_call(inside):
+    async def work(model, provider):
+        bad = [1, {"type": "text"}, {"type": "image"}, {"type": "novel", "n": 10**30}, text_block("\ud800")]
+        failures, chunks = [await model.call(saying(block), context="c") for block in bad], []
+        reply = await model.call(saying(text_block("a")), context="c", on_chunk=chunks.append)
+        return (
+            {each.error_code for each in failures},
+            reply.text,
+            [each.text for each in chunks],
+            provider.stats,
+        )
+
+    codes, text, chunks, stats = inside(work, "fine")
+    assert (codes, text, chunks, stats.requests) == ({"driver_failed"}, "fine", ["fine"], 2)
+
+
+def test_a_tool_whose_name_a_provider_refuses_is_sent_under_another(inside):
+    async def work(model, provider):
+        reply = await model.call(saying(text_block("a")), tools=[ToolSpec("g++", {}), ToolSpec("g..", {})])
+        return reply.tool_calls[0]["name"], provider.asked[-1].tool_names
+
+    name, sent = inside(work, lambda asked: call(asked.tool_names[0]) | {"hold": asked.task != "a"})
+    assert (name, len(set(sent)), all(map(str.isidentifier, sent))) == ("g++", 2, True)
+
+
+def test_a_whole_reply_stands_though_its_connection_then_breaks(server, run):
+    stream = b'data: {"choices":[{"delta":{"content":"done"},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+    provider = server(lambda _: (200, {"content-type": "text/event-stream", "content-length": 999}, stream))
+    assert (run(agent_manifest(provider.url, "openai")).result, len(provider.requests)) == ("done", 1)
+
+
+def test_a_silent_provider_is_given_up_on(stub, run):
+    model = stub({"text": "never", "hold": True})
+    limits = {"capabilities": {"limits": {"deadline_seconds": 1}}, "inference": {"retry": {"max_retries": 0}}}
+    assert failure(run(model.manifest(**limits)))["retry_stopped"] == "max_retries"
+
+
+def test_https_goes_through_the_submitter_s_proxy(server, run):
+    proxy = server(lambda _: (407, {}, b""))
+    environ = {"https_proxy": proxy.url.replace("//", "//me:hunter2@"), "no_proxy": "other.invalid"}
+    error = failure(run(agent_manifest("https://models.invalid"), environ))["error"]
+    assert [(each.method, each.path) for each in proxy.requests] == [("CONNECT", "models.invalid:443")]
+    assert ("407" in error, "hunter2" in error) == (True, False)
 
 
 def test_https_needs_a_certificate_that_is_trusted(server, run, tmp_path):

@@ -1,4 +1,4 @@
-"""The stub model, for tests. Import the `stub` fixture into a test module or a conftest."""
+"""The stub model, for tests."""
 
 import msgspec
 import pytest

@@ -47,13 +47,14 @@ def stub_model(script_file: Path | None, port: int, until_eof: bool, as_json: bo
     """
     import asyncio
 
-    from msgspec.structs import replace
+    import msgspec
 
-    from covey.documents import read_document
+    from covey.documents import convert, read_document
     from covey.stub.script import Script
 
     script = Script() if script_file is None else read_document(script_file, Script)
-    script = replace(script, **{name: value for name, value in overrides.items() if value is not None})
+    given = {name: value for name, value in overrides.items() if value is not None}
+    script = convert(msgspec.json.decode(msgspec.json.encode(script)) | given, Script, "the options")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     asyncio.run(_serve(script, port, until_eof, as_json))

@@ -14,9 +14,10 @@ from covey.errors import CoveyError
 from covey.models.attempt import Question, shared_prefix, worker_setback
 from covey.models.credential import Credential
 from covey.models.gateway import Gateway
-from covey_workers.gateway.contract import Answered, Dialect, Infer, Preamble, Setback, Upstream
+from covey_workers.gateway.contract import Answered, Dialect, Infer, News, Preamble, Setback, Upstream
 from covey_workers.gateway.drivers import portable, read_options
-from covey_workers.gateway.protocol import Message, Reply
+from covey_workers.gateway.protocol import Failure, Message, Reply
+from covey_workers.link import encode
 from covey_workers.messages import Fault
 
 if TYPE_CHECKING:
@@ -75,7 +76,11 @@ class BuiltinDriver:
         if question.context is not None and not sent.id:
             sent.id, self._sent[question.context] = next(self._gateway.conversation_ids), sent
         while True:
-            outcome = await self._gateway.infer(self._update(sent, question, upstream), question.on_chunk)
+            try:
+                infer = self._update(sent, question, upstream)
+            except (OverflowError, ValueError, RecursionError) as error:
+                return Setback(Failure("driver_failed", f"the conversation cannot be encoded: {error}"))
+            outcome = await self._gateway.infer(infer, question.on_chunk)
             if isinstance(outcome, Answered):
                 return outcome.reply
             if isinstance(outcome, Setback | Fault):
@@ -83,18 +88,12 @@ class BuiltinDriver:
             sent.revision, sent.preamble, sent.messages = 0, None, []
 
     def _update(self, sent: _Sent, question: Question, upstream: Upstream) -> Infer:
-        keep = kept(sent.messages, question.messages)
-        infer = Infer(
-            self._dialect,
-            upstream,
-            self._timeout_secs,
-            question.messages[keep:],
-            None if question.preamble == sent.preamble else question.preamble,
-            sent.id,
-            sent.revision,
-            keep,
-            chunks=question.on_chunk is not None,
+        keep, chunks = kept(sent.messages, question.messages), question.on_chunk is not None
+        news = News(
+            question.messages[keep:], None if question.preamble == sent.preamble else question.preamble, keep
         )
+        encoded = msgspec.Raw(encode(news))
+        infer = Infer(self._dialect, upstream, self._timeout_secs, encoded, sent.id, sent.revision, chunks)
         sent.revision, sent.preamble, sent.messages = sent.revision + 1, question.preamble, question.messages
         return infer
 

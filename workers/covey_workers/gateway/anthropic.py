@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from covey_workers.gateway import drivers
 from covey_workers.gateway.contract import Chunk, Options, Preamble
-from covey_workers.gateway.drivers import Emit, count, encode
+from covey_workers.gateway.drivers import Emit, count, encode, sent_name
 from covey_workers.gateway.protocol import Block, Message, Reply, ToolSpec, Usage, text_block
 from covey_workers.gateway.setbacks import reported
 
@@ -70,7 +70,7 @@ def _tool(tool: ToolSpec) -> dict[str, Any]:
     if tool.provider_tool is not None:
         return {"name": tool.name} | tool.provider_tool
     described = {"description": tool.description} if tool.description else {}
-    return {"name": tool.name, **described, "input_schema": {"type": "object"} | tool.parameters}
+    return {"name": sent_name(tool.name), **described, "input_schema": {"type": "object"} | tool.parameters}
 
 
 def _result(message: Message) -> Block:
@@ -89,7 +89,12 @@ def _block(block: Block) -> Block | None:
         case "text":
             return text_block(block["text"]) if block["text"].strip() else None
         case "tool_call":
-            return {"type": "tool_use", "id": block["id"], "name": block["name"], "input": block["input"]}
+            return {
+                "type": "tool_use",
+                "id": block["id"],
+                "name": sent_name(block["name"]),
+                "input": block["input"],
+            }
         case "thinking" if block.get("signature"):
             return {"type": "thinking", "thinking": block["text"], "signature": block["signature"]}
         case "thinking":
@@ -163,7 +168,7 @@ class _Reader:
         self._blocks: dict[int, _Growing] = {}
         self._usage: dict[str, Any] = {}
         self._stop_reason: str | None = None
-        self._over = False
+        self.over = False
 
     def event(self, data: bytes) -> None:
         if data == b"[DONE]":  # some proxies add OpenAI's ending
@@ -181,7 +186,7 @@ class _Reader:
             self._stop_reason = event.delta.stop_reason or self._stop_reason
             self._usage |= {key: value for key, value in (event.usage or {}).items() if value is not None}
         elif event.type == "message_stop":
-            self._over = True
+            self.over = True
         elif event.type == "error":
             raise reported(event.error)
 
@@ -190,10 +195,10 @@ class _Reader:
         if message.error is not None:
             raise reported(message.error)
         self._blocks = dict(enumerate(map(_Growing, message.content)))
-        self._usage, self._stop_reason, self._over = message.usage or {}, message.stop_reason, True
+        self._usage, self._stop_reason, self.over = message.usage or {}, message.stop_reason, True
 
     def reply(self) -> Reply | None:
-        if not self._over or self._stop_reason is None:
+        if not self.over or self._stop_reason is None:
             return None
         if self._stop_reason not in _STOPS:
             raise (drivers.declined if self._stop_reason == "refusal" else drivers.unsupported)(

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from covey_workers.gateway.protocol import Failure, Message, Reply, ToolSpec
 from covey_workers.messages import Body
@@ -68,21 +68,28 @@ class Preamble(Struct, frozen=True):
     config: dict[str, Any]
 
 
+class News(Struct, array_like=True):
+    """What the worker does not remember of a request."""
+
+    messages: list[Message]
+    preamble: Preamble | None = None
+    keep: int = 0
+    """How many remembered messages come before `messages`. It never parts two that are not the model's."""
+
+
 class Infer(Body):
-    """One attempt of a built-in driver. It carries only what the worker does not remember."""
+    """One attempt of a built-in driver."""
 
     dialect: Dialect
     upstream: Upstream
     timeout_secs: float
     """The longest silence to sit through."""
-    messages: list[Message]
-    preamble: Preamble | None = None
+    news: Raw
+    """`News`. Guests have a hand in it, so it is decoded where an error fails only this call."""
     conversation: int = 0
     """What to remember it under, unless 0."""
     revision: int = 0
     """How many requests the worker must have seen of this conversation."""
-    keep: int = 0
-    """How many remembered messages come before `messages`. It never parts two that are not the model's."""
     chunks: bool = False
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from covey_workers.gateway import anthropic, openai
-from covey_workers.gateway.contract import Dialect, Infer, Options
-from covey_workers.gateway.drivers import Driver, read_options
+from covey_workers.gateway.contract import Dialect, News, Options
+from covey_workers.gateway.drivers import Driver, read_options, sent_name
 from covey_workers.gateway.protocol import Message
 
 DRIVERS: dict[Dialect, Driver] = {"anthropic": anthropic, "openai": openai}
@@ -19,24 +19,29 @@ class Conversation:
         self.options = Options()
         self.url = ""
         self._head = b""
+        self._names: dict[str, str] = {}
         self._runs: list[bytes] = []
         self._ends: list[int] = []  # for each run, how many messages there are up to its end
 
-    def update(self, infer: Infer) -> None:
-        if infer.preamble is not None:
-            self.options, self.url = (
-                read_options(infer.preamble.config),
-                self.driver.url(infer.upstream.endpoint),
-            )
-            self._head = self.driver.head(infer.preamble, self.options, infer.upstream.endpoint)
-        kept, end = bisect_right(self._ends, infer.keep), infer.keep
+    def update(self, news: News, endpoint: str) -> None:
+        if (preamble := news.preamble) is not None:
+            self.options, self.url = read_options(preamble.config), self.driver.url(endpoint)
+            self._head = self.driver.head(preamble, self.options, endpoint)
+            self._names = {
+                sent: tool.name for tool in preamble.tools if (sent := sent_name(tool.name)) != tool.name
+            }
+        kept, end = bisect_right(self._ends, news.keep), news.keep
         del self._runs[kept:], self._ends[kept:]
-        for run in _runs(infer.messages):
+        for run in _runs(news.messages):
             end += len(run)
             if encoded := self.driver.run(run):
                 self._runs.append(encoded)
                 self._ends.append(end)
         self.revision += 1
+
+    def tool_name(self, sent: str) -> str:
+        """The tool that the provider knows as `sent`."""
+        return self._names.get(sent, sent)
 
     def body(self, goes_on: bool) -> bytes:
         """Writing to the provider's cache costs extra, which pays only if the conversation `goes_on`."""

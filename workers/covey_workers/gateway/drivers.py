@@ -1,6 +1,8 @@
 """What the built-in drivers, and the reading of a wasm driver's answer, have in common."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
 from typing import Any, Protocol
 
 import msgspec
@@ -11,6 +13,8 @@ from covey_workers.gateway.setbacks import SetbackError, malformed
 
 MAX_DEPTH = 64
 _MAX_COUNT = 1 << 53
+_MAX_NAME_CHARS = 64
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 Emit = Callable[[Chunk], None] | None
 
@@ -19,6 +23,9 @@ encode = msgspec.json.Encoder().encode
 
 class Reader(Protocol):
     """Builds one reply. Its methods raise `SetbackError`."""
+
+    over: bool
+    """The stream's last event has come."""
 
     def event(self, data: bytes) -> None: ...
 
@@ -53,6 +60,14 @@ def read_options(config: Mapping[str, Any]) -> Options:
     options = msgspec.convert(config, Options)
     others = {key: value for key, value in config.items() if key not in Options.__struct_fields__}
     return msgspec.structs.replace(options, params=others | options.params)
+
+
+def sent_name(name: str) -> str:
+    """A tool's name as both providers accept it, which `python3.12` and `g++` are not."""
+    plain = _NOT_IN_NAMES.sub("_", name)
+    if plain == name and 0 < len(name) <= _MAX_NAME_CHARS:
+        return name
+    return f"{plain[: _MAX_NAME_CHARS - 7]}_{sha256(name.encode()).hexdigest()[:6]}"
 
 
 def open_body(fields: dict[str, Any]) -> bytes:

@@ -1,13 +1,16 @@
 """One attempt at a model call through a built-in driver."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 
 import aiohttp
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from covey_workers.gateway import setbacks
-from covey_workers.gateway.contract import Answered, Chunk, Forgotten, Infer, Setback
+from covey_workers.gateway.contract import Answered, Chunk, Forgotten, Infer, News, Setback
 from covey_workers.gateway.conversation import Conversation
 from covey_workers.gateway.drivers import Reader, checked
 from covey_workers.gateway.events import EventParser
@@ -17,9 +20,12 @@ from covey_workers.gateway.redaction import error_text, redacted
 from covey_workers.gateway.setbacks import SetbackError
 
 MAX_RESPONSE_BYTES = 60 << 20
+_LINGER_SECS = 0.1
 
 # Whatever a provider or a hook's message holds, it must fail one call and not the worker that all share.
 _DATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+_decode_news = msgpack.Decoder(News).decode
 
 
 class Inference:
@@ -34,12 +40,11 @@ class Inference:
         if conversation is None or conversation.revision != infer.revision:
             return Forgotten()
         try:
-            conversation.update(infer)
+            conversation.update(_decode_news(infer.news), infer.upstream.endpoint)
         except _DATA_ERRORS as error:
             return Setback(Failure("driver_failed", f"the conversation cannot be encoded: {error!r}"))
         if infer.conversation:
             self.conversations[infer.conversation] = conversation
-        infer.messages.clear()
         try:
             return Answered(await self._exchange(infer, conversation))
         except SetbackError as error:
@@ -55,7 +60,8 @@ class Inference:
         key, driver = infer.upstream.key, conversation.driver
 
         def emit(chunk: Chunk) -> None:
-            self._tell(replace(chunk, text=redacted(chunk.text, key)))
+            text = conversation.tool_name(chunk.text) if chunk.kind == "tool_call_start" else chunk.text
+            self._tell(replace(chunk, text=redacted(text, key)))
 
         reader = driver.reader(emit if infer.chunks else None)
         headers = {"content-type": "application/json"} | driver.HEADERS | conversation.options.headers
@@ -72,6 +78,8 @@ class Inference:
         if (reply := reader.reply()) is None:
             raise SetbackError(setbacks.broken("the response ended before the reply did"))
         reply.content = redacted(checked(reply).content, key)
+        for call in reply.tool_calls:
+            call["name"] = conversation.tool_name(call["name"])
         return reply
 
 
@@ -81,11 +89,21 @@ async def _read(response: aiohttp.ClientResponse, reader: Reader) -> None:
         async for piece in _pieces(response):
             for data in parser.feed(piece):
                 reader.event(data)
+            if reader.over:
+                await _linger(response)
+                break
         return
     body = b"".join([piece async for piece in _pieces(response)])
     if response.status != 200:
         raise SetbackError(setbacks.refusal(response.status, response.headers, body, time.time()))
     reader.whole(body)
+
+
+async def _linger(response: aiohttp.ClientResponse) -> None:
+    """The reply is whole, whatever the connection does now; but it is reused only if the response ends."""
+    if not response.content.is_eof():
+        with suppress(*NETWORK_ERRORS):
+            await asyncio.wait_for(response.content.wait_eof(), _LINGER_SECS)
 
 
 async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

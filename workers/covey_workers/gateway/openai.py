@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from covey_workers.gateway import drivers
 from covey_workers.gateway.contract import Chunk, Options, Preamble
-from covey_workers.gateway.drivers import Emit, count, encode
+from covey_workers.gateway.drivers import Emit, count, encode, sent_name
 from covey_workers.gateway.protocol import Block, Message, Reply, ToolSpec, Usage, text_block
 from covey_workers.gateway.setbacks import reported
 
@@ -61,7 +61,10 @@ def joined(runs: list[bytes], cache: bool) -> bytes:
 def _tool(tool: ToolSpec) -> dict[str, Any]:
     described = {"description": tool.description} if tool.description else {}
     parameters = {"type": "object", "properties": {}} | tool.parameters
-    return {"type": "function", "function": {"name": tool.name, **described, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": sent_name(tool.name), **described, "parameters": parameters},
+    }
 
 
 def _text(content: list[Block]) -> str:
@@ -89,7 +92,7 @@ def _assistant(content: list[Block]) -> dict[str, Any]:
         if block.get("type") == "thinking" and block.get("field") in ("reasoning_content", "reasoning"):
             message[block["field"]] = block["text"]
         elif block.get("type") == "tool_call":
-            function = {"name": block["name"], "arguments": encode(block["input"]).decode()}
+            function = {"name": sent_name(block["name"]), "arguments": encode(block["input"]).decode()}
             extra = {"extra_content": block["extra_content"]} if "extra_content" in block else {}
             call = {"id": block["id"], "type": "function", "function": function, **extra}
             message.setdefault("tool_calls", []).append(call)
@@ -146,6 +149,7 @@ _decode = msgspec.json.Decoder(_Completion).decode
 
 class _Reader:
     def __init__(self, emit: Emit) -> None:
+        self.over = False
         self._emit = emit
         self._text: list[str] = []
         self._thinking: list[str] = []
@@ -156,7 +160,9 @@ class _Reader:
         self._finish_reason: str | None = None
 
     def event(self, data: bytes) -> None:
-        if data.strip() not in (b"[DONE]", b""):
+        if data.startswith(b"[DONE]"):
+            self.over = True
+        elif data.strip():
             self.whole(data)
 
     def whole(self, body: bytes) -> None:

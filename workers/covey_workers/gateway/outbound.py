@@ -1,5 +1,6 @@
 """The pooled connections to providers."""
 
+import asyncio
 import ssl
 from collections.abc import Mapping
 from functools import lru_cache
@@ -40,7 +41,7 @@ class Outbound:
         sent.popall(upstream.header, None)
         if upstream.key:
             sent[upstream.header] = upstream.template.replace("{key}", upstream.key)
-        return await self._client.request(
+        request = self._client.request(
             method,
             URL(url, encoded=True),
             headers=sent,
@@ -51,6 +52,10 @@ class Outbound:
             ssl=_trusting(upstream.ca_file) if upstream.ca_file else True,
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECS, sock_read=timeout),
         )
+        async with asyncio.timeout(
+            CONNECT_SECS + timeout
+        ):  # `sock_read` does not cover a body that is never read
+            return await request
 
 
 def unreachable(error: Exception, upstream: Upstream) -> Setback:
@@ -63,6 +68,13 @@ def unreachable(error: Exception, upstream: Upstream) -> Setback:
         return Setback(Failure("driver_error", f"cannot connect to {host}: {why}"), "connection", transient)
     if isinstance(error, aiohttp.ClientHttpProxyError):  # its text would show the proxy's password
         return Setback(Failure("driver_error", f"the proxy answered {error.status} for {host}"), "connection")
+    if isinstance(error, aiohttp.InvalidURL | ssl.SSLError):
+        unusable = (
+            "its URL or HTTPS_PROXY" if isinstance(error, aiohttp.InvalidURL) else f"SSL_CERT_FILE ({error})"
+        )
+        return Setback(
+            Failure("driver_error", f"cannot connect to {host}: {unusable} cannot be used"), "connection"
+        )
     return broken(f"the connection to {host} failed: {str(error) or type(error).__name__}")
 
 
