@@ -9,6 +9,7 @@ import pytest
 from covey import Covey
 from covey.capsule.source import Source
 from covey.components.builder import Builder, compile_now
+from covey.components.cache import trim
 from covey.errors import CoveyError
 from covey_workers.build.compiling import assemble
 from covey_workers.build.contract import About
@@ -125,3 +126,14 @@ def test_a_packed_component_keeps_its_schema_and_errors_come_in_order(cold, proj
     assert (packed.about, packed.wasm.read_bytes()) == (about, (folder / "a.wasm").read_bytes())
     assert isinstance(broken, CoveyError)
     assert f"{folder}/b.wat:2" in broken.message
+
+
+def test_trimming_keeps_the_entries_used_last_and_builds_in_progress(tmp_path):
+    for name, used in [("old.cwasm", 1), ("old.json", 2), ("new.cwasm", 1), ("new.json", 9)]:
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (used, 1))
+    for name in ("build-dead", "build-live"):
+        (tmp_path / name).mkdir()
+    os.utime(tmp_path / "build-dead", (1, 1))
+    trim(tmp_path, 300)
+    assert sorted(os.listdir(tmp_path)) == ["build-live", "new.cwasm", "new.json"]

@@ -221,3 +221,15 @@ def test_a_bad_component_refuses_the_launch(supervisor, project, content, said):
     assert said in str(refusal.value)
     assert "bad" in refusal.value.message
     assert not Path(folder, "work/ran").exists()
+
+
+@pytest.mark.parametrize(("size", "status"), [(1, "failed"), (2**63 - 1, "success")])
+def test_extreme_limits_are_held_without_a_crash(run_tool, size, status):
+    limits = dict.fromkeys(["memory_bytes", "table_elements", "instances"], size)
+    step = run_tool(wat.ECHO, capabilities={"limits": limits})
+    assert (step.status, "capabilities.limits" in (step.error or "")) == (status, status == "failed")
+
+
+def test_endless_recursion_is_a_trap(run_tool):
+    source = wat.tool("(call $down)", wat.Part("", {}, "(func $down (call $down))"))
+    assert run_tool(source).error == "tool 'probe' trapped: call stack exhausted"

@@ -157,7 +157,8 @@ ENVIRONMENT = Part(
 
 INVOKE = Part(
     f"""(import "murmur:tool-registry/invoke@0.2.0" (instance $registry {declare(_TYPES)}
-  (export "invoke" (func (param "name" string) (param "input" $tool-input) (result (result $tool-result (error string)))))))""",
+  (export "invoke" (func (param "name" string) (param "input" $tool-input)
+    (result (result $tool-result (error string)))))))""",
     {"invoke-raw": ('$registry "invoke"', "(param i32 i32 i32 i32 i32 i32 i32 i32 i32)")},
     """
 ;; Takes a name and an input. GOT is the tool's data, or the error.

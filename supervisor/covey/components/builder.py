@@ -6,14 +6,14 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from covey.capsule.manifest import Resources
 from covey.capsule.source import Source
 from covey.errors import CoveyError
-from covey.home import Home, private_folder, shipped
+from covey.home import Home, shipped
 from covey.pool.spec import Owner, WorkerSpec
 from covey.sandbox.workers import worker_jail
 from covey_workers.build.contract import (
@@ -36,8 +36,6 @@ _FORMAT = 1
 """Goes up when the engine's settings or the entry's layout change."""
 _BUILD_SECS = 600
 _SLOW_BYTES = 1 << 20
-_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup programs skip such a folder
-_ABANDONED_SECS = 24 * 3600
 
 Note = Callable[[str], None]
 
@@ -82,14 +80,15 @@ class Builder:
     async def _build(
         self, key: str, source: Source, world: str, note: Note, unloadable: int | None
     ) -> Compiled | CoveyError:
-        import shutil
+        from covey.components.cache import copy_in, remove, trim
 
         self.builds += 1
         folder, shown = Path(self._cache, f"build-{os.urandom(8).hex()}"), str(source.path)
         try:
-            size = await asyncio.to_thread(_copy, source, folder)
+            size, made = await asyncio.to_thread(copy_in, source, folder)
             if source.kind == "python" or size > _SLOW_BYTES:
                 note(f"building {shown} (once; later runs use the cache)")
+                await asyncio.to_thread(trim, folder.parent)
             job = Build(
                 key=key,
                 kind=source.kind,
@@ -99,27 +98,26 @@ class Builder:
                 shown=shown,
                 unloadable=unloadable,
             )
-            result: Compiled | Fault = await self._workers().call(job, idempotent=True, timeout=_BUILD_SECS)
+            result: Compiled | Fault = await self._workers(made).call(
+                job, idempotent=True, timeout=_BUILD_SECS
+            )
         except CoveyError as error:
             return error
         finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await asyncio.to_thread(remove, folder)
         if isinstance(result, Compiled):
             return result
         if result.code.startswith("E-"):
             return CoveyError(result.code, result.message, result.detail)
         return CoveyError(BAD_COMPONENT, f"{shown} could not be built: {result.message}")
 
-    def _workers(self) -> Lane:
+    def _workers(self, made: int) -> Lane:
         """They are confined to the cache folder, so one that was deleted and made again needs new ones."""
-        mark = Path(self._cache, "CACHEDIR.TAG")
-        with suppress(FileExistsError), mark.open("x") as tag:
-            tag.write(_CACHE_TAG)
-        made, self._made = self._made, mark.stat().st_mtime_ns
         if self._lane is not None and made != self._made:
             self._lane.close()
             self._lane = None
         if self._lane is None:
+            self._made = made
             pool, wit = self._host.pool, shipped("wit")
             spec = WorkerSpec(
                 kind="build",
@@ -128,6 +126,7 @@ class Builder:
                     self._cache, str(wit), worker_jail(None, [wit, GUEST_FOLDER], [self._cache])
                 ),
                 results=Compiled,
+                limits=Resources(),
                 replicas=min(pool.cores, 4),
             )
             self._lane = pool.lane(self._host, spec)
@@ -141,34 +140,6 @@ def compile_now(
     from covey.components.standalone import compile_all
 
     return asyncio.run(compile_all(jobs, home, note))
-
-
-def _copy(source: Source, folder: Path) -> int:
-    """Write out the bytes that were hashed, so that the worker reads none of the user's files."""
-    contents = source.read()
-    private_folder(folder.parent)
-    try:
-        _sweep(folder.parent)
-        for name, content in contents.items():
-            path = folder / "source" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-    except OSError as error:
-        message = f"cannot write to the component cache {folder.parent}: {error.strerror}"
-        raise CoveyError("E-IO-003", message, "free some space, or set COVEY_CACHE") from error
-    return sum(map(len, contents.values()))
-
-
-@cache
-def _sweep(cache_folder: Path) -> None:
-    """Remove what the builds of killed supervisors left."""
-    import shutil
-    import time
-
-    for folder in cache_folder.glob("build-*"):
-        with suppress(FileNotFoundError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED_SECS:
-                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _key(source: Source, world: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.capsule.grants import artifact_grant
@@ -79,7 +81,7 @@ class Guest:
 
             self.route, self.env = await attach(self.session, artifact)
         if (self.grant.hosts or self.route) and self._imports(HTTP) and self.world != "process-driver":
-            self._gate = await self._compile(Source.of("wat", GATE_FILE))
+            self._gate = await self._compile(_gate_source())
 
     def setup(self, env: Mapping[str, str] | None = None) -> GuestSetup:
         """A process driver is granted nothing."""
@@ -182,6 +184,11 @@ class Guest:
         if self.artifact is None and self.session.parent is None:
             for line in text.splitlines():
                 self.session.feed.note(line)
+
+
+@cache
+def _gate_source() -> Source:
+    return Source.of("wat", Path(GATE_FILE))
 
 
 def check_runnable(label: str, source: Source, world: str, compiled: Compiled) -> None:

@@ -6,6 +6,8 @@ import hashlib
 import os
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from covey.ids import now_ms
 from covey.session.calls import Call, Result
 from covey_workers.messages import Fault, ToolResult
@@ -48,8 +50,10 @@ class Invocations:
         outcome = await session.gate.call(call)
         result = _as_tool_result(outcome)
         self._trace(call, result, now_ms() - began)
-        if hasattr(outcome, "audit"):
-            self._trace_command(outcome)
+        if result is not outcome:
+            from covey.agent.results import shell_fields
+
+            self._record("shell", shell_fields(outcome), "total_shell_calls")
         if key is not None and isinstance(result, ToolResult):
             self._results[key] = result
             session.log.put(f"invoke/{key}", result)
@@ -64,11 +68,9 @@ class Invocations:
         session = self._session
         text = "" if isinstance(result, Fault) else result.data or result.summary or ""
         fields = {
-            "turn": 0,
-            "task_id": None,
             "tool_name": call.tool[:_MAX_TRACED],
             "tool_call_id": None,
-            "input": call.input_json,
+            "input": _decoded(call.input_json or "{}"),
             "input_bytes": len((call.input_json or "").encode()),
             **({"output": text} if session.manifest.trace.capture == "content" else {}),
             "output_bytes": len(text.encode()),
@@ -81,24 +83,18 @@ class Invocations:
             fields |= {key: value for key in ("state_effect", "resource_id") if (value := result.meta(key))}
         self._record("tool_call", fields, "total_tool_calls")
 
-    def _trace_command(self, evidence: Result) -> None:
-        fields = {
-            "turn": 0,
-            "task_id": None,
-            "binary": evidence.binary,
-            "command": " ".join(evidence.args),
-            "exit_code": evidence.code,
-            "stdout_bytes": evidence.stdout_bytes,
-            "stderr_bytes": evidence.stderr_bytes,
-            "duration_ms": evidence.elapsed_ms,
-            "evidence": evidence.audit(),
-        }
-        self._record("shell", fields, "total_shell_calls")
-
     def _record(self, event: str, fields: dict[str, Any], total: str) -> None:
         session = self._session
-        session.trace.event(event, session.event_id, fields)
+        session.trace.event(event, session.event_id, {"turn": 0, "task_id": None, **fields})
         session.totals[total] = session.totals.get(total, 0) + 1
+
+
+def _decoded(data: str) -> Any:
+    """A script may send text that is not JSON."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, RecursionError):
+        return data
 
 
 def _as_tool_result(outcome: Result) -> ToolResult | Fault:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ CAPSULE = "murmur:capsule/run@0.1.0"
 HTTP = "wasi:http/outgoing-handler@"
 RESULT_FILE = "out/result.txt"
 TRAP = "E-RUN-001"
-GATE_FILE = Path(__file__).with_name("gate.wat")
+GATE_FILE = os.path.join(os.path.dirname(__file__), "gate.wat")
 
 EXPORTS = {
     "tool": TOOL,

@@ -1,12 +1,15 @@
 """The engine that compiles components, and the one that runs them."""
 
 import os
+import resource
 
 from covey_workers.component.capi import c
+from covey_workers.messages import FaultError
 
-MAX_MEMORIES = 8
+_MAX_MEMORIES = 8
 _MAX_TABLES = 32
 _MAX_MEMORY_BYTES = 1 << 32
+_ADDRESS_SPACE = (_MAX_MEMORIES + 2) * _MAX_MEMORY_BYTES
 _MAX_TABLE_ELEMENTS = 1 << 24
 _MAX_CONTEXT_BYTES = 1 << 26
 _STACK_BYTES = 1 << 21
@@ -24,14 +27,17 @@ def compiling_engine() -> int:
 
 def running_engine(memory_bytes: int, table_elements: int, instances: int) -> int:
     """An engine whose pool of slots is the limit: nothing can be made, or grow, past it."""
+    if 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < _ADDRESS_SPACE:
+        message = f"wasm reserves {_ADDRESS_SPACE >> 30} GiB of addresses, not of memory; lift `ulimit -v`"
+        raise FaultError("resource_limit", message, "RLIMIT_AS")
     os.putenv("RUST_LOG", "wasmtime::runtime::limits=debug")
     os.putenv("TOKIO_WORKER_THREADS", "1")
     sizes = {
         "max_memory_size": min(memory_bytes, _MAX_MEMORY_BYTES) // _PAGE * _PAGE,
         "table_elements": min(table_elements, _MAX_TABLE_ELEMENTS),
         "total_core_instances": min(instances, 1 << 20),
-        "total_memories": MAX_MEMORIES,
-        "max_memories_per_module": MAX_MEMORIES,
+        "total_memories": _MAX_MEMORIES,
+        "max_memories_per_module": _MAX_MEMORIES,
         "total_gc_heaps": 1,
         "total_tables": _MAX_TABLES,
         "max_tables_per_module": _MAX_TABLES,

@@ -1,7 +1,6 @@
 """Calling `murmur:tool/run`. This is the hot path, so its one argument and its result are laid out by hand."""
 
 import struct
-from urllib.parse import unquote
 
 from covey_workers.component import capi
 from covey_workers.component.capi import address, memory
@@ -46,6 +45,8 @@ class ToolRunner:
         return b"".join(_FIELD.pack(len(name), address(name), capi.OPTION, at, 0, 0) for name, at in fields)
 
     def _read_data(self, path: str) -> str:
+        from urllib.parse import unquote
+
         guest = self._guest
         try:
             data = read_file(guest.wasi.folders["."], unquote(path), MAX_DATA_PATH_BYTES)

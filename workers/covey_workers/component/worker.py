@@ -7,15 +7,19 @@ from covey_workers.component.contract import (
     CAPSULE,
     RESULT_FILE,
     GuestSetup,
+    HostValue,
     RunScript,
     RunTool,
     ScriptEnded,
 )
 from covey_workers.component.guest import Guest
 from covey_workers.component.tool import MAX_DATA_PATH_BYTES, ToolRunner
-from covey_workers.link import Boot
+from covey_workers.link import Boot, decoder
 from covey_workers.messages import FaultError
 from covey_workers.workfiles import PathRefusedError, read_file
+
+for _kind in (GuestSetup, RunTool, RunScript, HostValue):
+    decoder(_kind)  # made once in the spawner, these save each worker 400 KB
 
 
 def main(boot: Boot) -> None:
