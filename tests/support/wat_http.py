@@ -2,13 +2,16 @@
 """Guests in WAT that post to the credential gateway, with an `authorization` header of their own."""
 
 import re
+from pathlib import Path
 
 from covey_workers.component.contract import GATE_FILE
 from support import wat, wat_hook
 
 PATH = "/v1/relay?a=%20b"
 
-_ERROR_CODE = re.search(r'\(type \$dns.*?(?=\(export "error-code")', GATE_FILE.read_text(), re.DOTALL)[0]
+_ERROR_CODE = re.search(r'\(type \$dns.*?(?=\(export "error-code")', Path(GATE_FILE).read_text(), re.DOTALL)[
+    0
+]
 _RESOURCES = "fields outgoing-request outgoing-body request-options future-incoming-response incoming-response incoming-body"
 _WORD, _TWO = "(param i32) (result i32)", "(param i32 i32)"
 # By name: the rest of the component type, and the core type.
