@@ -94,3 +94,46 @@ def test_a_task_that_failed_goes_on_from_its_last_turn_when_resumed(covey, proje
     covey("run", "--workdir", "work", "--task", "go", code=1)
     assert covey("resume", "@1").stdout.endswith("status:  ok\n")
     assert (folder / "work/log").read_text() == "x\n"
+
+
+def test_a_task_comes_to_the_same_end_though_it_is_parked_after_every_event(agent, stub, supervisor):
+    turns = [delegate("kid", "help"), "waiting", "first", "second", call("session-status"), "third"]
+    model = stub(*turns, cases=[{"when": "help", "turns": [{"text": "helped"}]}])
+
+    async def park_at_each_new_event(host):
+        revive, create = host.revive, host.create
+
+        def watched(session):
+            def heard(event):
+                if event["event_type"] != "session_resumed" and not session.stopping:
+                    host.loop.call_soon(park, session.root)
+
+            session.trace.listeners.append(heard)
+            return session
+
+        host.revive, host.create = (lambda *a: watched(revive(*a))), (lambda *a: watched(create(*a)))
+
+    def park(root):
+        if not root.stopping and root.state != "ended" and not root._work.done():
+            root.park()
+
+    supervisor.backend.run(park_at_each_new_event)
+    outcome = agent(
+        model,
+        artifacts=[{"name": "kid", "runtime": "capsule", "source": "kid"}],
+        files={"kid/murmur.yaml": model.manifest(name="kid")},
+        capabilities=SHELL | {"spawn": {"allow": ["kid"]}},
+        lifecycle={
+            "keep_working": {"message": "More.", "limit": 1},
+            "done_check": {"command": "bash -c 'exit 1'", "limit": 1},
+        },
+    )
+    while outcome.status in (None, "parked"):
+        outcome = supervisor.wait(supervisor.resume(outcome.session_id).session_id)
+    kinds = [event["event_type"] for event in events(outcome)]
+    assert (outcome.status, outcome.result, model.stats.invalid) == ("done_check_unmet", "third", 0)
+    assert kinds.count("session_resumed") >= 10
+    assert " ".join(kind for kind in kinds if kind != "session_resumed") == (
+        "session_start task_start inference delegation_start tool_call inference delegation task_continued"
+        " inference keep_working inference done_check inference tool_call inference done_check task_end session_end"
+    )
