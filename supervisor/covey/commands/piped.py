@@ -72,7 +72,10 @@ async def start(
     started: asyncio.Future[Worker] = loop.create_future()
     ended: asyncio.Future[Evidence | Fault] = loop.create_future()
     lane = commands.lane(
-        tools, readable=map(str, readable), on_started=lambda worker, *_: started.set_result(worker)
+        tools,
+        name=os.path.basename(command),
+        readable=map(str, readable),
+        on_started=lambda worker, *_: started.set_result(worker),
     )
 
     def finished(result: Evidence | Fault) -> None:

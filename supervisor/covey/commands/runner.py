@@ -71,6 +71,7 @@ class Commands:
         self,
         tools: Toolbox,
         replicas: int = 1,
+        name: str = "",
         readable: Iterable[str] = (),
         on_started: Callable[[Worker, int, Started], None] | None = None,
     ) -> Lane:
@@ -95,6 +96,7 @@ class Commands:
         )
         spec = WorkerSpec(
             kind="shell",
+            name=name,
             entry="covey_workers.shell.worker",
             setup=setup,
             results=Evidence,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from covey.capsule.manifest import Resources
+from covey.capsule.manifest import Resources, Shell
 from covey.capsule.model import Capsule
 from covey.commands.environment import inherited
 from covey.models.keys import key_name
@@ -26,6 +26,7 @@ _SYSTEM = (
     "/sys/devices/system/cpu",
     *RESOLVER_FILES,
     *CERTIFICATES,
+    *(f"/etc/{name}" for name in ("debian_version", "lsb-release", "redhat-release", "arch-release")),
     *(
         f"/etc/{name}"
         for name in ("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "passwd", "group", "os-release")
@@ -55,7 +56,8 @@ def toolbox(capsule: Capsule, environ: Mapping[str, str], extra: Sequence[str] =
     shell = capsule.manifest.capabilities.shell
     staged = [f"{runtime.source_path}/bin" for runtime in shell.staged_runtime]
     return _toolbox(
-        (*shell.allow, *extra),
+        shell.allow,
+        tuple(extra),
         ":".join([*staged, environ.get("PATH", os.defpath)]),
         environ.get("HOME", "/"),
         str(capsule.folder),
@@ -66,10 +68,16 @@ def toolbox(capsule: Capsule, environ: Mapping[str, str], extra: Sequence[str] =
 
 @lru_cache(maxsize=64)
 def _toolbox(
-    names: tuple[str, ...], path: str, user: str, start: str, chosen: tuple[tuple[str, str], ...], _: int
+    names: tuple[str, ...],
+    extra: tuple[str, ...],
+    path: str,
+    user: str,
+    start: str,
+    chosen: tuple[tuple[str, str], ...],
+    _: int,
 ) -> Toolbox:
     path = search_path(path, start, dict(chosen))
-    return Toolbox(path, Finder(path, user).find(names))
+    return Toolbox(path, Finder(path, user).find(names, extra))
 
 
 def command_jail(
@@ -81,27 +89,18 @@ def command_jail(
     readable: Iterable[str] = (),
 ) -> Jail:
     """Its network is a loopback of its own. `readable` is what one program may read besides."""
-    grants = capsule.manifest.capabilities
-    runtimes = [folder for runtime in grants.shell.interpreter_runtime for folder in runtime.dirs]
-    staged = [runtime.source_path for runtime in grants.shell.staged_runtime]
-    temp, own = f"{paths.records}/tmp", (str(paths.records), str(paths.runtime))
+    grants, temp = capsule.manifest.capabilities, f"{paths.records}/tmp"
     granted = host_paths(settings, "write")
     writable = (os.path.realpath(paths.workdir), f"{paths.records}/home", temp, *_canonical(granted))
-    read = (
-        *_SYSTEM,
-        *(_SEALED_SYSTEM if scope.sealed else ()),
-        *needs.readable,
-        *host_paths(settings, "read"),
-        *readable,
-    )
-    code = (*needs.libraries, *staged, *(folder.path for folder in runtimes))
-    unlisted = _canonical(folder.path for folder in runtimes if not folder.list_dir)
+    read, code = _read_and_code(grants.shell, needs, writable)
+    read += [*_SYSTEM, *(_SEALED_SYSTEM if scope.sealed else ()), *host_paths(settings, "read"), *readable]
+    seen = (*_canonical(read), str(paths.records), str(paths.runtime))
     libraries, executable = _canonical(code), _canonical(needs.executable)
     read_only = protected(capsule, writable[0])
     if not grants.filesystem.workdir_exec:  # a listed program that could be rewritten could become any other
         read_only += tuple(path for path in (*libraries, *executable) if beneath(path, writable))
     named = (*read, *code, *needs.executable, *needs.loaders, *granted, str(paths.workdir))
-    seen = (*_canonical(read), *own)
+    in_tmp = any(beneath(path, ["/tmp"]) for path in (*seen, *writable, *libraries, *executable))
     return Jail(
         filter=command_filter(
             namespaces=scope.namespaces,
@@ -112,18 +111,37 @@ def command_jail(
         writable=writable,
         read_only=read_only,
         readable=seen,
-        unlisted=unlisted,
         libraries=libraries,
         executable=executable,
         loaders=_canonical(needs.loaders),
         links=_links(named) if scope.sealed else {},
         temp=temp,
-        over_tmp=scope.namespaces
-        and not any(beneath(p, ["/tmp"]) for p in (*seen, *writable, *libraries, *executable)),
+        over_tmp=scope.namespaces and not in_tmp,
         run_written=grants.filesystem.workdir_exec,
         namespaces=scope.namespaces,
         sealed=scope.sealed,
+        overlays=_hidden_keys(capsule, (*seen, *writable)) if scope.namespaces else {},
     )
+
+
+def _read_and_code(shell: Shell, needs: Needs, writable: Sequence[str]) -> tuple[list[str], list[str]]:
+    """What the programs may read and list, and what they may load."""
+
+    def trusted(path: str) -> bool:
+        """An earlier command may have left a link where a program's folder is expected."""
+        return not beneath(path, writable) or beneath(os.path.realpath(path), writable)
+
+    folders = [folder for runtime in shell.interpreter_runtime for folder in runtime.dirs]
+    code = [*filter(trusted, needs.libraries), *(runtime.source_path for runtime in shell.staged_runtime)]
+    read = [*code, *filter(trusted, needs.readable), *(folder.path for folder in folders if folder.list_dir)]
+    return read, [*code, *(folder.path for folder in folders)]
+
+
+def _hidden_keys(capsule: Capsule, reachable: Sequence[str]) -> dict[str, str]:
+    """With the project as the work folder, the `.env` that holds the capsule's keys would be in reach."""
+    dotenv = os.path.realpath(capsule.folder / ".env")
+    keyed = any(key_name(entry.gateway) for entry in capsule.manifest.artifacts)
+    return {dotenv: ""} if keyed and beneath(dotenv, reachable) and os.path.isfile(dotenv) else {}
 
 
 def host_variables(capsule: Capsule, environ: Mapping[str, str]) -> dict[str, str]:

@@ -64,15 +64,14 @@ class Network:
 
     def joined(self, jail: Jail) -> Jail:
         names = {route.host: route.address for route in self._setup.routes if route.host != route.address}
+        own = dict.fromkeys(("localhost", os.uname().nodename), "127.0.0.1")
         texts = {
-            "/etc/hosts": "".join(
-                f"{at} {name}\n" for name, at in (names | {"localhost": "127.0.0.1"}).items()
-            ),
+            "/etc/hosts": "".join(f"{at} {name}\n" for name, at in (own | names).items()),
             "/etc/resolv.conf": f"nameserver {NAME_SERVER}\n",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         }
         overlays = {os.path.realpath(path): text for path, text in texts.items()}
-        return msgspec.structs.replace(jail, network=self._setup.socket, overlays=overlays)
+        return msgspec.structs.replace(jail, network=self._setup.socket, overlays=jail.overlays | overlays)
 
     def _refused(self, worker: Worker, call_id: int, refused: Refused) -> None:
         self._session.feed.warn(f"warning: {refused.reason}")

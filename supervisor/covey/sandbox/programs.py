@@ -6,7 +6,7 @@ import re
 import shutil
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -52,16 +52,17 @@ class Finder:
         self._user_home = os.path.realpath(user_home)
         self._needs = Needs()
 
-    def find(self, names: Iterable[str]) -> Needs:
+    def find(self, listed: Sequence[str], servers: Sequence[str] = ()) -> Needs:
+        """A server that is a script brings its interpreter, as nothing else runs in its jail."""
         needs = self._needs
-        for name in names:
+        for name in (*listed, *servers):
             if path := shutil.which(name, path=self._search_path):
                 needs.programs[name] = Program(path, os.path.realpath(path))
                 self._add(path)
             else:
                 needs.warnings.append(f"'{name}' was not found on PATH, so every call to it will fail")
         for name, program in needs.programs.items():
-            self._add_interpreter(name, program)
+            self._add_interpreter(name, program, name not in listed)
         self._add_system_libraries()
         return needs
 
@@ -100,12 +101,11 @@ class Finder:
         """A Python virtual environment, whose interpreter may be a copy."""
         self._needs.readable.add(f"{folder}/pyvenv.cfg")
         self._needs.libraries.update([f"{folder}/lib", f"{folder}/lib64"])
-        if (
-            base := re.search(r"^home *= *(/.*?)\s*$", _head(f"{folder}/pyvenv.cfg"), re.MULTILINE)
-        ) is not None:
-            self._add_installation(f"{base[1]}/python")
+        base = re.search(r"^home *= *(/.*?)\s*$", _head(f"{folder}/pyvenv.cfg"), re.MULTILINE)
+        if base is not None and os.path.exists(f"{base[1]}/python3"):
+            self._add_installation(f"{base[1]}/python3")
 
-    def _add_interpreter(self, name: str, script: Program) -> None:
+    def _add_interpreter(self, name: str, script: Program, implied: bool) -> None:
         """A script runs only if its interpreter is listed too. `env` can then start nothing else."""
         first = _head(script.canonical).partition("\n")[0]
         if not first.startswith("#!") or not (words := first[2:].split()):
@@ -115,7 +115,7 @@ class Finder:
         )
         interpreter = shutil.which((wanted or words)[0], path=self._search_path)
         listed = {program.canonical for program in self._needs.programs.values()}
-        if interpreter is not None and os.path.realpath(interpreter) in listed:
+        if interpreter is not None and (implied or os.path.realpath(interpreter) in listed):
             self._add(interpreter)
             self._add(words[0])
         else:
@@ -178,6 +178,8 @@ def _versions(root: str, start: str, chosen: dict[str, str]) -> list[str]:
 
 
 def _head(path: str) -> str:
+    if not os.path.isfile(path):  # opening a FIFO would wait
+        return ""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return file.read(4096)

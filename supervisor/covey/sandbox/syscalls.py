@@ -95,7 +95,9 @@ def worker_filter(*, network: bool, broker_writes: bool) -> Filter:
         rules += [*_brokered_writes(), *_each(BROKER, _ON_METADATA)]
     else:
         rules += [*_direct_writes(), *_each(ALLOW, "fchmod utimensat")]
-    return _compile([*rules, *(_sockets(socket.AF_INET, socket.AF_INET6) if network else ())])
+    if network:
+        rules += [*_sockets(socket.AF_INET, socket.AF_INET6), *_each(ALLOW, "bind listen accept4")]
+    return _compile(rules)
 
 
 @cache
@@ -129,6 +131,9 @@ def _on_itself() -> Iterator[Rule]:
     yield Rule(ALLOW, "setpriority", ((0, _INT, os.PRIO_PROCESS), (1, _INT, 0)))
     yield Rule(ALLOW, "ioctl", ((1, _INT & ~0xFF, _TERMINAL_IOCTLS),))
     yield from (Rule(ALLOW, "fcntl", ((1, _INT, command),)) for command in _HARMLESS_FCNTLS)
+    yield Rule(
+        _FAIL, "sched_setscheduler"
+    )  # succeeds and does nothing: a new ZeroMQ thread aborts if it fails
     yield from _each(_FAIL | errno.EOPNOTSUPP, _SET_ATTRIBUTES)
 
 

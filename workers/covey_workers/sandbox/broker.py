@@ -18,7 +18,6 @@ class Broker:
         kernel.drop_capabilities()
         os.umask(0)
         self._jail, self._listener, self._worker = jail, listener, worker
-        self._code = (*jail.libraries, *jail.executable, *(jail.writable if jail.run_written else ()))
         self._handlers: dict[str, Callable[..., None]] = {
             "mmap": self._map_code,
             "kill": self._kill,
@@ -45,7 +44,7 @@ class Broker:
         if caller.pid != self._worker:
             program = os.readlink(f"{caller.proc}/exe")
             file = os.readlink(f"{caller.proc}/fd/{signed(arguments[4])}")
-            if not beneath(file, self._code) or program in self._jail.loaders:
+            if not may_load(self._jail, file) or program in self._jail.loaders:
                 raise OSError(errno.EPERM, "not code that it may load")
         caller.go_on()
 
@@ -73,6 +72,13 @@ class Broker:
                 if pid == self._worker:
                     return True
         return False
+
+
+def may_load(jail: Jail, file: str) -> bool:
+    code = (*jail.libraries, *jail.executable)
+    if beneath(file, jail.writable):
+        return jail.run_written or beneath(file, (path for path in code if beneath(path, jail.writable)))
+    return beneath(file, code)
 
 
 def _members(group: int) -> list[int]:

@@ -53,10 +53,8 @@ class Jail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     read_only: tuple[str, ...] = ()
     """Subtrees of what is writable."""
     readable: tuple[str, ...] = ()
-    unlisted: tuple[str, ...] = ()
-    """Those of `libraries` whose files can be read by name, but not listed."""
     libraries: tuple[str, ...] = ()
-    """Readable, and their code can be loaded into a program."""
+    """Their files can be read by name, and loaded into a program."""
     executable: tuple[str, ...] = ()
     loaders: tuple[str, ...] = ()
     """The dynamic loaders, which the kernel executes on a program's behalf."""

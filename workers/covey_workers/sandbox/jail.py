@@ -57,8 +57,8 @@ def grants(jail: Jail) -> list[tuple[int, tuple[str, ...]]]:
     run = (*jail.executable, *jail.loaders, *(jail.writable if jail.run_written else ()))
     return [
         (landlock.DEVICE, DEVICES),
-        (landlock.READ, (*jail.readable, *jail.writable, *(set(jail.libraries) - set(jail.unlisted)))),
-        (landlock.READ_FILE, (*jail.unlisted, *jail.overlays)),
+        (landlock.READ, (*jail.readable, *jail.writable)),
+        (landlock.READ_FILE, (*jail.libraries, *jail.overlays)),
         (landlock.READ | landlock.EXECUTE, run),
         (landlock.WRITE, direct),
     ]

@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from covey.capsule.manifest import Shell
+from covey.commands.environment import inherited
+from covey.commands.words import arguments_for, split_words
+from support.commands import words
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("  a\tb\n c ", ["a", "b", "c"]),
+        ("""'a b' "c d" e'f g'h""", ["a b", "c d", "ef gh"]),
+        (r"""'it\'s' "\"" a\ b""", ["it's", '"', "a b"]),
+        ("""'"' "'" """, ['"', "'"]),
+        ("""a '' "" b""", ["a", "b"]),
+        ("a 'open  end", ["a", "open  end"]),
+        ("$HOME * ~ a|b", ["$HOME", "*", "~", "a|b"]),
+        ("end\\", ["end"]),
+    ],
+)
+def test_words_are_split_with_no_shell(text, expected):
+    assert split_words(text) == expected
+
+
+@given(st.lists(st.text(min_size=1)))
+def test_escaped_words_come_back_whole(arguments):
+    assert split_words(words(*arguments)) == arguments
+
+
+def test_only_a_shell_gets_the_command_as_a_script():
+    assert arguments_for("bash", "a | b") == ["-c", "a | b"]
+    assert arguments_for("git", "a | b") == ["a", "|", "b"]
+
+
+def test_the_environment_is_the_baseline_less_what_is_stripped():
+    names = [
+        "PATH",
+        "TERM",
+        "EXTRA",
+        "UNASKED",
+        "X_API_KEY",
+        "AWS_ID",
+        "A_MID_B",
+        "PRE_X",
+        "MY_KEY",
+        "x_api_key",
+    ]
+    shell = Shell(baseline_env=tuple(set(names) - {"UNASKED"}), strip_env=("TERM", "*MID*", "PRE*"))
+
+    assert set(inherited(dict.fromkeys(names, "1"), shell, ["MY_KEY"])) == {"PATH", "EXTRA", "x_api_key"}
