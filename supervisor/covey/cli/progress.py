@@ -56,6 +56,7 @@ class _View:
         self._stack = stack
         self._terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._last = time.monotonic()
+        self._said = ""
         self._bar: _Bar | None = None
 
     def show(self, update: Update) -> None:
@@ -67,9 +68,9 @@ class _View:
             return
         for line in update.lines:
             note(line)
-        if waited > _PLAIN_EVERY_SECS and update.progress.total:
-            self._last = time.monotonic()
-            note(_summary(update.progress))
+        if waited > _PLAIN_EVERY_SECS and update.progress.total and _summary(update.progress) != self._said:
+            self._last, self._said = time.monotonic(), _summary(update.progress)
+            note(self._said)
 
 
 class _Bar:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from covey.pool import pacing
+from covey.pool import load, pacing
 from covey.pool.restarts import Restarts
 from covey.pool.spec import Owner, WorkerSpec
 from covey.pool.ticket import CANCELED, Ticket
@@ -215,6 +215,10 @@ class Lane:
     def _busy(self) -> int:
         return sum(bool(worker.pending) for worker in self.workers)
 
+    def _computing(self) -> bool:
+        """Judged by two of its workers, as they all run the same code."""
+        return any(load.computing(worker.pid) for worker in self.workers[:2])
+
     def _has_backlog(self) -> bool:
         return bool(self._queue) or any(len(worker.pending) > 1 for worker in self.workers)
 
@@ -240,9 +244,11 @@ class Lane:
                     self._pace = None
                     worker.recall()
         count = len(self.workers)
-        if self._queue and self._busy() == count:
+        if self._queue and 0 < self._busy() == count < self.spec.replicas:
             idle_secs = self.pool.loop.time() - self._progress_at
-            if pacing.should_widen(self._pace, idle_secs, self.pool.spare_cpu()):
+            if pacing.should_widen(
+                self._pace, idle_secs, count / self.pool.cores, load.spare_cpu, self._computing
+            ):
                 self._grow(count + min(count, len(self._queue)))
         self.wake()
 

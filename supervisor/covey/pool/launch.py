@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_PROGRAM = """import sys
-sys.path[:0] = [path for path in sys.argv[2:] if path not in sys.path]
-from covey_workers.keeper import main
-main(int(sys.argv[1]))"""
+_PROGRAM = (
+    "import sys; sys.path[:0] = [path for path in sys.argv[2:] if path not in sys.path]; "
+    "from covey_workers.keeper import main; main(int(sys.argv[1]))"
+)
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH",)  # some builds of Python cannot start without it
 
 

@@ -4,12 +4,15 @@ A lane's pace is the seconds that its recent calls took, or None before it knows
 batches, since a round trip would cost more than they do. Slow ones go one to a worker, so they overlap.
 """
 
+from collections.abc import Callable
+
 TICK_SECS = 0.01
 MAX_BATCH_BYTES = 1 << 20
 
 _QUICK_SECS = 0.002
 _AHEAD_SECS = 0.008
 _STUCK_SECS = 0.05
+_SPINNING_SECS = 1.0
 _MAX_AHEAD = 256
 _MAX_AHEAD_ONCE = 16
 """Calls that must not run twice. If the supervisor dies, all that were sent count as interrupted."""
@@ -32,7 +35,18 @@ def room(pace: float | None, idempotent: bool, pending: int, queued: int, worker
     return 0 if pending > half else min(half, -(-queued // workers))
 
 
-def should_widen(pace: float | None, idle_secs: float, spare_cpu: bool) -> bool:
-    """Whether more workers would help a lane whose workers are all busy."""
-    slow = pace is None or pace > _QUICK_SECS
-    return idle_secs > _STUCK_SECS or (slow and spare_cpu)
+def should_widen(
+    pace: float | None,
+    idle_secs: float,
+    workers_per_core: float,
+    spare_cpu: Callable[[], bool],
+    computing: Callable[[], bool],
+) -> bool:
+    """Whether more workers would help a lane whose workers are all busy, and gave no result for `idle_secs`.
+
+    Calls that wait gain from more workers even on a busy host. Calls that compute do not, but they may be
+    spinning until a sibling starts, so a lane of them that is stuck for long still widens, ever more slowly.
+    """
+    if pace is not None and pace <= _QUICK_SECS and idle_secs <= _STUCK_SECS:
+        return False
+    return spare_cpu() or not computing() or idle_secs > _SPINNING_SECS * workers_per_core

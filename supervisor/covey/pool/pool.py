@@ -52,7 +52,6 @@ class Pool:
         self._flush_due = False
         self._closing = False
         self._spawner_storm = Restarts(policy)
-        self._load = os.open("/proc/loadavg", os.O_RDONLY)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         router = self._context.socket(zmq.ROUTER)
         router.set(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
@@ -74,11 +73,6 @@ class Pool:
     @property
     def _most_workers(self) -> int:
         return (self.file_limit - _RESERVED_FILES) * 3 // 4 // _FILES_PER_WORKER  # the rest is for traces
-
-    def spare_cpu(self) -> bool:
-        """Whether fewer threads want to run, this one aside, than the host has cores."""
-        runnable = int(os.pread(self._load, 128, 0).split()[3].partition(b"/")[0])
-        return runnable - 1 < (os.cpu_count() or 1)
 
     def start_worker(self, lane: Lane) -> Worker:
         if len(self.workers) >= self._most_workers:
@@ -122,7 +116,6 @@ class Pool:
         self._wire.close()
         self._context.term()
         os.close(self._door)
-        os.close(self._load)
 
     def _flush(self) -> None:
         feeders, self._feeders = self._feeders, []
