@@ -58,7 +58,7 @@ def test_a_launch_writes_a_missing_lock_and_then_only_checks_it(folder, home, pr
 
 
 def test_changed_bytes_are_refused_even_with_the_old_size_and_time(folder, home, monkeypatch):
-    monkeypatch.setattr("covey.capsule.inputs._TICK_NS", -1)  # so that the hash is remembered at once
+    monkeypatch.setattr("covey.capsule.inputs._TICK_NS", 0)  # so that the hash is remembered at once
     path = folder / f"{STORED}.mur.zip"
     source = load_capsule(folder / "murmur.yaml", home).artifacts["echo"].source
     before = path.stat()
@@ -66,6 +66,7 @@ def test_changed_bytes_are_refused_even_with_the_old_size_and_time(folder, home,
         path.write_bytes(ONE[:10] + b"\x01" + ONE[11:])
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert refusal(load_capsule, folder / "murmur.yaml", home).code == "E-REG-002"
+    path.write_bytes(OTHER)
     assert "changed after it was checked" in refusal(source.read).message
 
 

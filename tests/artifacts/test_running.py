@@ -60,7 +60,6 @@ def test_config_and_state_reach_only_the_artifact_that_has_them(supervisor, cli,
 
 
 def test_a_launch_after_an_install_compiles_and_hashes_nothing(supervisor, cli, project, home, monkeypatch):
-    monkeypatch.setattr("covey.capsule.inputs._TICK_NS", -1)
     folder = project(
         {"murmur.yaml": needing("local/echo@1.0.0"), "a.zip": zipped(description=str(home.root))}
     )

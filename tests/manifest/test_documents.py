@@ -80,6 +80,9 @@ CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
     [
         ("a.yaml", "a: 1\nb: 2\na: 3", "a.yaml:3: duplicate key 'a', first set on line 1"),
         ("a.yaml", "a:\n\tb: 1", "indent with spaces"),
+        ("a.yaml", "a: 1\nb:\xa02\nc: 3", "no-break space"),
+        ("a.yaml", "```yaml\na: 1\n```", "Markdown"),
+        ("a.json", " ", "the file is empty"),
         ("a.yaml", "a: 1\n---\nb: 2", "a.yaml:2: a second document"),
         ("a.yaml", "a: 1\nb: \0", "a.yaml:2: not valid YAML"),
         ("a.yaml", "a: &a [*a]", "the alias *a"),

@@ -11,6 +11,7 @@ from covey.artifacts.fit import Component, compile_checked
 from covey.artifacts.lock import LOCK, Pin, editing_lock, read_lock
 from covey.artifacts.packed import read_packed
 from covey.artifacts.store import Store
+from covey.capsule.inputs import wait_until_settled
 from covey.errors import CoveyError
 from covey.home import Home
 from covey_workers.build.contract import Compiled
@@ -69,11 +70,13 @@ class Installation:
                 or self._store.recorded_hash(*place) is None
             ):
                 candidate.put(self._store, compiled.get(label))
-            read_packed(self._store.file(*place), self._home)
         for folder, candidates in () if self._frozen else self._locks.items():
             with editing_lock(folder) as pins:
                 for candidate in candidates:
                     pins[candidate.name] = repinned(pins.get(candidate.name), candidate, folder / LOCK, False)
+        wait_until_settled()
+        for candidate in self.candidates.values():  # so that not even the first launch hashes them
+            read_packed(self._store.file(candidate.name, candidate.manifest.version), self._home)
 
     def _precompile(self) -> dict[str, Compiled]:
         packed = (candidate.component for candidate in self.candidates.values())

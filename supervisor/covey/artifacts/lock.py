@@ -49,7 +49,7 @@ def read_lock(folder: Path) -> dict[str, Pin] | None:
     try:
         return _parse(read_text(path), str(path))
     except CoveyError as error:
-        raise CoveyError("E-RUN-003", error.message, f"mend it, or {_REMAKE}") from error
+        raise CoveyError("E-RUN-003", error.message, f"{error.hint or 'mend it'}; or {_REMAKE}") from error
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Packed(Struct, frozen=True):
     sha256: str
     manifest_text: str
     wasm: str | None
+    wasm_digest: str
     skill_text: str | None
     level: int | None
 
@@ -48,11 +49,12 @@ class Packed(Struct, frozen=True):
             if BUILD_RECORD in root:
                 level = msgspec.json.decode(archive.text(BUILD_RECORD), type=BuildRecord).built_at_level
         wasm = wasm_among(root, archive.name, "E-BLD-003")
-        return cls(str(path), archive.sha256, archive.text(MANIFEST), wasm, skill, level)
+        digest = Source.zipped(path, wasm, archive.read(wasm)).digest if wasm else ""
+        return cls(str(path), archive.sha256, archive.text(MANIFEST), wasm, digest, skill, level)
 
     @property
     def source(self) -> Source | None:
-        return None if self.wasm is None else Source("wasm", Path(self.path), self.sha256, self.wasm)
+        return None if self.wasm is None else Source("wasm", Path(self.path), self.wasm_digest, self.wasm)
 
     def manifest(self, warnings: list[str], shown: str | None = None) -> ArtifactManifest:
         """Refused if the zip lacks what its role needs. A manifest with no `runtime` is a capsule's."""

@@ -25,6 +25,10 @@ def settled(mark: Stamp | None) -> bool:
     return mark is None or time.time_ns() - mark[3] > _TICK_NS
 
 
+def wait_until_settled() -> None:
+    time.sleep(_TICK_NS / 1e9)
+
+
 class Inputs:
     def __init__(self) -> None:
         self.warnings: list[str] = []

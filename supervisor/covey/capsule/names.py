@@ -24,7 +24,9 @@ RESERVED_TOOLS = frozenset(
     )
 )
 NAME_RULE = "use 1 to 100 of a-z, 0-9 and -, with no - at either end"
-SEGMENT_RULE = "use one path segment of at most 200 bytes: no /, and no dot at the start"
+SEGMENT_RULE = (
+    "use one path segment of at most 200 bytes: no /, no invisible character, and no dot at the start"
+)
 VERSION_RULE = "give an exact version, such as 1.0.0: letters, digits and . + _ -"
 
 SEMVER = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20}){2}([-+][A-Za-z0-9.+-]{1,30})?")

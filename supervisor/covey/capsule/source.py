@@ -27,17 +27,20 @@ class Source(Struct, frozen=True):
         places = tuple(sorted({**(files or {}), path.name: path}.items()))
         return cls(kind, path, _digest(path.name, _contents(places)), path.name, places)
 
+    @classmethod
+    def zipped(cls, path: Path, entry: str, content: bytes) -> "Source":
+        """It has the digest of the same file outside a zip, so the two are compiled once."""
+        return cls("wasm", path, _digest(entry, {entry: content}), entry)
+
     def read(self) -> dict[str, bytes]:
         """Every file by its relative name, refused unless these are the bytes that were hashed."""
-        if not self.files:
+        if self.files:
+            contents = _contents(self.files)
+        else:
             from covey.artifacts.archive import Archive
 
-            archive = Archive.open(self.path)
-            contents, digest = {self.entry: archive.read(self.entry)}, archive.sha256
-        else:
-            contents = _contents(self.files)
-            digest = _digest(self.entry, contents)
-        if digest != self.digest:
+            contents = {self.entry: Archive.open(self.path).read(self.entry)}
+        if _digest(self.entry, contents) != self.digest:
             raise CoveyError("E-REG-002", f"{self.path} changed after it was checked", "launch again")
         return contents
 

@@ -37,6 +37,9 @@ def _json(text: str, name: str) -> Any:
     try:
         data = msgspec.json.decode(text)
     except ValueError as error:
+        if not text.strip() or text.startswith("```"):
+            problem = "it is wrapped in the ``` lines of Markdown" if text.strip() else "the file is empty"
+            raise CoveyError("E-MAN-002", f"{name}: not valid JSON: {problem}") from error
         _diagnose_json(text, name)
         raise CoveyError("E-MAN-002", f"{name}: not valid JSON: {error}") from error
     # A repeated key is dropped along with its colon. Counting those is far quicker than a second parse.

@@ -146,6 +146,8 @@ class _Walk:
         typo = nearest(key, map(str, value.keys() - _fields(kind).keys()))
         hint = f"you wrote '{typo}'; did you mean '{key}'?" if typo else f"add it, as {expected(field.type)}"
         message = f"missing required field '{dotted((*self._at, *location, key))}'"
+        if self._root is None:
+            message = f"the file is empty: {message}"
         return self._refusal("E-MAN-001", (*location, typo or key), message, hint)
 
     def _stray(self, stray: UnknownKey, location: Location) -> None:

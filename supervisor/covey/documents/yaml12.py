@@ -34,6 +34,14 @@ _TAGGED: dict[str, tuple[type, ...]] = {
     f"{_TAG}int": (int,),
     f"{_TAG}float": (int, float),
 }
+# What the lines around a syntax error may show, and what to do then.
+_SLIPS = (
+    (r"(?m)^ *\t", "indent with spaces, not tabs"),
+    (r"(?m)^```", "take out the ``` lines of Markdown"),
+    (r"(?m)^<<<<<<<", "finish the merge: conflict markers are left"),
+    ("\xa0", "a no-break space (U+00A0) is near here; type a plain space"),
+    ("", "check the indentation, and quote a value that holds ': ' or starts with a symbol"),
+)
 
 
 class _Anchored(NamedTuple):
@@ -69,10 +77,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> CoveyErr
     message = f"{name}:{line + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f", {error.context} from line {error.context_mark.line + 1}"
-    if any(re.match(r" *\t", source) for source in text.split("\n")[line : line + 1]):
-        return CoveyError("E-MAN-002", message, "indent with spaces, not tabs")
-    hint = "check the indentation, and quote a value that holds ': ' or starts with a symbol"
-    return CoveyError("E-MAN-002", message, hint)
+    first = error.context_mark.line if error.context_mark else line
+    near = "\n".join(text.split("\n")[max(0, first - 1) : line + 1])
+    return CoveyError("E-MAN-002", message, next(hint for sign, hint in _SLIPS if re.search(sign, near)))
 
 
 def _plain(text: str) -> Any:
