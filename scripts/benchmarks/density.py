@@ -9,7 +9,7 @@ import psutil
 from covey.home import Home
 from covey.records.journal import Journal
 from covey.stub.running import StubProcess
-from covey.stub.script import Script, Turn
+from covey.stub.script import Script, ToolCall, Turn
 from support import wat
 from support.daemon import Daemon, plan
 from support.waiting import eventually
@@ -36,12 +36,15 @@ def _agent(url, driver, *artifacts):
 
 
 def _plain_agents(bench, count):
-    with StubProcess(Script(turns=(Turn("Done.", hold=True),))) as model, Daemon(Home.find()) as daemon:
+    """Each has had a turn with a tool call, so its worker is up and has worked."""
+    script = Script(turns=(Turn(tool_calls=(ToolCall("session-status"),)), Turn("Done.", hold=True)))
+    with StubProcess(script) as model, Daemon(Home.find()) as daemon:
         project = bench.folder({"murmur.yaml": _agent(model.url, {"name": "covey/anthropic"})})
         covey = daemon.start()
         began = time.perf_counter()
         queued = covey.submit_many(count, project, task="Wait.")
         starting = _status_ms(covey, until=lambda: model.stats()["held"] == count)
+        assert covey.status().workers["capsule"] == count
         bench.figure(
             f"{count:,} agents, submitted to all waiting on the model", time.perf_counter() - began, "s"
         )

@@ -1,7 +1,8 @@
-"""Memory for an agent with a wasm driver, two hooks and three tools, each of which has run and is still up."""
+"""Memory for an agent with a wasm driver, two hooks and three tools; all are small components that have run."""
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks.density import pss_mb
@@ -52,13 +53,20 @@ class _Handler(BaseHTTPRequestHandler):
 def run(bench):
     count = bench.size(100, 10)
     with Provider() as provider, Daemon(Home.find()) as daemon:
-        covey = daemon.start("workers.idle_secs = 3600")
+        covey = daemon.start()
         covey.submit_many(count, bench.folder(_files(f"http://127.0.0.1:{provider.server_port}")), task="Go.")
         eventually(lambda: len(provider.waiting) == count or covey.status().ended, 600)
         assert not covey.status().ended, covey.wait("@1", 0)
-        each = sum(worker.session_id is not None for worker in covey.workers()) / count
-        name = f"PSS for each of {count} agents with {each:g} workers, daemon included"
-        bench.figure(name, pss_mb(daemon) / count, "MB", most=20)
+        _weigh(bench, daemon, count, "just after its tools ran")
+        if not bench.quick:
+            eventually(lambda: time.sleep(1) or not any(each.name in TOOLS for each in covey.workers()), 600)
+            _weigh(bench, daemon, count, "once its idle tools have been reaped")
+
+
+def _weigh(bench, daemon, count, when):
+    workers = sum(each.session_id is not None for each in daemon.client.workers()) / count
+    name = f"PSS for each of {count} such agents, daemon included, {when} ({workers:g} workers)"
+    bench.figure(name, pss_mb(daemon) / count, "MB", most=20)
 
 
 def _files(url):

@@ -45,7 +45,10 @@ def session_info(host: Supervisor, row: Row) -> SessionInfo:
     info = describe(host, row, SessionInfo)
     if (live := host.sessions.get(row.id)) is not None:
         info.progress = live.feed.progress if live.parent is None else None
-        info.tokens = live.totals.get("total_input_tokens", 0) + live.totals.get("total_output_tokens", 0)
+        if live.kind == "agent" and live.state == "running":
+            from covey.budget.budget import usage
+
+            info.tokens = usage(live)[0]
     return info
 
 

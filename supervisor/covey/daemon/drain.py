@@ -54,7 +54,7 @@ class Drain:
             await self._until(lambda: not host.admission.held, lambda: self._finish_by)
             host.pool.holds = self._holds
             await self._until(lambda: not self._calls_running(), lambda: self._park_by)
-            interrupted = self._calls_running()
+            interrupted = self._calls_running(but="gateway")  # a model call is simply made again
             await self._park(self._roots())
         except Exception as error:
             self.done.set_exception(error)
@@ -93,9 +93,13 @@ class Drain:
             session = session.parent
         return session is None
 
-    def _calls_running(self) -> int:
+    def _calls_running(self, but: str = "") -> int:
         workers = self._host.pool.workers.values()
-        return sum(len(worker.pending) for worker in workers if not _is_server(worker))
+        return sum(
+            len(worker.pending)
+            for worker in workers
+            if worker.lane.spec.kind != but and not _is_server(worker)
+        )
 
 
 def _is_server(worker: Worker) -> bool:

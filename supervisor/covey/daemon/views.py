@@ -14,6 +14,7 @@ class SessionInfo(Outcome, kw_only=True):
     progress: Progress | None = None
     """Of a live root."""
     tokens: int = 0
+    """Used by a live agent and its descendants."""
 
 
 class WorkerInfo(Struct, kw_only=True):
@@ -66,7 +67,7 @@ class Drained(Struct):
     parked: list[str]
     """The roots that the next daemon carries on."""
     interrupted_calls: int
-    """Calls that still ran when time was up."""
+    """Tool calls and commands that still ran when time was up."""
     pid: int
 
 
