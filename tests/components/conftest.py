@@ -29,7 +29,11 @@ def call_tool(supervisor, project):
         plan = {"id": "p", "steps": [{"id": "a", "tool": "hold"}]}
         session_id = supervisor.submit(folder, plan=plan, workdir=folder / "work").session_id
         eventually((folder / "work/started").exists)
-        return supervisor.embedded.run(lambda host: host.sessions[session_id].gate.call(Call("probe", data)))
+        result = supervisor.embedded.run(
+            lambda host: host.sessions[session_id].gate.call(Call("probe", data))
+        )
+        (folder / "work/release").touch()
+        return result
 
     return call
 
