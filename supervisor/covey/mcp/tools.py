@@ -53,9 +53,9 @@ def _refuse_references(session: Session, server: McpServer) -> None:
     """Keys stay in the gateway, and `${NAME}` passed on as text would fail later and less clearly."""
     for name, value in server.env.items():
         if KEY_REFERENCE.fullmatch(value):
-            problem = f"{session.capsule.path}: env.{name} of MCP server '{server.name}' is {value}, which is not expanded"
+            problem = f"env.{name} of MCP server '{server.name}' is {value}, which is not expanded"
             hint = "write the value itself, or name a host variable in capabilities.shell.baseline_env"
-            raise CoveyError("E-MAN-003", problem, hint)
+            raise CoveyError("E-MAN-003", f"{session.capsule.path}: {problem}", hint)
 
 
 def _picked(server: Server, listed: list[Listed]) -> list[McpTool]:
