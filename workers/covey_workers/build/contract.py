@@ -67,10 +67,6 @@ class Compiled(Body, kw_only=True):
     def native(self) -> str:
         return f"{self.stem}.cwasm"
 
-    @property
-    def functions(self) -> dict[str, list[str]]:
-        return self.exports
-
 
 _decode = msgspec.json.Decoder(Compiled).decode
 
