@@ -75,4 +75,4 @@ def test_a_zip_with_any_byte_changed_is_read_truly_or_refused(data):
 
 def test_versions_sort_as_semantic_versions():
     ordered = ["0.9.0", "1.2.0", "1.10.0-rc.2", "1.10.0-rc.10", "1.10.0", "v2.0.0"]
-    assert sorted(ordered[::-1], key=version_order) == ordered
+    assert sorted(ordered[3:] + ordered[:3], key=version_order) == ordered

@@ -36,7 +36,8 @@ MANAGE = wat.Part(
         name: (f'$manage "{name}"', f"(param i32{' i32 i32' * len(about[0])})")
         for name, about in FUNCTIONS.items()
     },
-    "(func $got (param i32) (global.set $ptr (i32.load (local.get 0))) (global.set $len (i32.load offset=4 (local.get 0))))",
+    """(func $got (param i32)
+      (global.set $ptr (i32.load (local.get 0))) (global.set $len (i32.load offset=4 (local.get 0))))""",
 )
 
 

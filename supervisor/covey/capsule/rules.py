@@ -11,6 +11,7 @@ from covey.capsule.fields import bare_name
 from covey.capsule.findings import Findings
 from covey.capsule.keys import judge_key
 from covey.capsule.manifest import Capabilities, Entry, Inference, Manifest, Retain, Shell
+from covey.commands.environment import CREDENTIALS, matches
 from covey.commands.words import split_words
 from covey.documents import Location, convert, did_you_mean, parse_document
 
@@ -43,8 +44,6 @@ def _check_capabilities(capabilities: Capabilities, findings: Findings) -> None:
     for index, path in enumerate(capabilities.filesystem.read_only):
         check_inside(path, findings, ("capabilities", "filesystem", "read_only", index))
     for index, variable in enumerate(capabilities.env.allow):
-        from covey.commands.environment import CREDENTIALS, matches  # which imports this module
-
         if matches(variable, CREDENTIALS):
             hint = "give the artifact a `gateway:`, which uses the key without showing it"
             problem = f"is {variable}, which names a credential"
