@@ -155,7 +155,12 @@ def test_a_child_gets_no_host_store_or_server_through_its_artifacts(load, home):
     hook = {"name": "h", "source": ".", "runtime": "hook", "capabilities": grants}
     kid = needing(artifacts=[hook | {"source": "../h"}], mcp_servers=[{"name": "m", "command": "git"}])
     files = {"kid/murmur.yaml": kid, "h/murmur.yaml": "", "h/hook.py": ""}
-    parent = load(KID, files=files, capabilities={"spawn": {"allow": ["kid"]}})
+    parent = load(
+        KID,
+        files=files,
+        capabilities={"spawn": {"allow": ["kid"]}},
+        mcp_servers=[{"name": "m", "command": "git", "args": ["serve"]}],
+    )
     message = refusal(load_child, parent, "kid", None, home).message
     assert all(word in message for word in ("(a.example)", "state (user)", "mcp_servers (git)"))
 

@@ -109,7 +109,7 @@ class Checkup:
                 manifest, Request(manifest=""), self._settings, self._enforcement, os.geteuid() == 0
             )
             check.detail = f"{scope.achieved}, by {scope.isolation}"
-        servers = (server.command for server in manifest.mcp_servers if not server.command.startswith("."))
+        servers = (server.command for server in manifest.mcp_servers if "/" not in server.command)
         for program in dict.fromkeys([*manifest.capabilities.shell.allow, *servers]):
             found = shutil.which(program, path=self._environ.get("PATH"))
             check = self._check(f"{prefix}program {program}", found or "not on PATH")

@@ -26,7 +26,7 @@ def _excess(parent: Manifest, child: Manifest) -> Iterator[tuple[str, list[str]]
         _missing(asked.shell.baseline_env, held.shell.baseline_env + held.env.allow),
     )
     yield "capabilities.state", _missing(_stores(child), _stores(parent))
-    yield "mcp_servers", _missing(_servers(child), [*held.shell.allow, *_servers(parent)])
+    yield "mcp_servers", _new_servers(parent, child)
     yield "capabilities.network.allow", uncovered_hosts(asked.network.allow, held.network.allow)
     yield (
         "a hook's capabilities.network.allow",
@@ -57,8 +57,11 @@ def _stores(manifest: Manifest) -> list[str]:
     return [store for entry in manifest.artifacts if (store := state_store(manifest, entry))]
 
 
-def _servers(manifest: Manifest) -> list[str]:
-    return [server.command for server in manifest.mcp_servers]
+def _new_servers(parent: Manifest, child: Manifest) -> list[str]:
+    """A program that the parent runs only as a server must be run in just the same way."""
+    same = [(server.command, server.args, server.env) for server in parent.mcp_servers]
+    others = (one.command for one in child.mcp_servers if (one.command, one.args, one.env) not in same)
+    return _missing(others, parent.capabilities.shell.allow)
 
 
 def _hook_hosts(manifest: Manifest) -> list[str]:
