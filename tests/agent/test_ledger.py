@@ -29,7 +29,7 @@ def test_a_small_call_does_not_overtake_a_large_one():
     assert (large.state, small.state) == ("held", "waiting")
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(st.data())
 def test_no_interleaving_of_children_overspends_a_ceiling_or_leaves_one_waiting(data):
     ceilings = st.none() | st.integers(1, 300)

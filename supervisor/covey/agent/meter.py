@@ -13,7 +13,8 @@ from covey.agent.conversation import encode, estimate
 from covey.agent.timing import Stopwatch
 from covey.budget.budget import Budget
 from covey.budget.ledger import Refusal
-from covey.models.client import Model, Retry
+from covey.models.choice import model_of
+from covey.models.client import Retry
 from covey_workers.gateway.protocol import Failure, Message, Reply
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class _RetryRefusedError(Exception):
 
 class Meter:
     def __init__(self, session: Session) -> None:
-        self.model = model = session.part(Model)
+        self.model = model = model_of(session)
         window = model.context_window
         room = None if window is None else window - model.max_tokens
         self.window = window
