@@ -21,7 +21,7 @@ MODULES = ("api", "auth", "billing", "search", "storage")
 
 def report(bench, browser):
     file = bench.folder() / "report.html"
-    load = ["--shape", "diamond", "--steps", 6, "--step-ms", 40, "--sweep", 32, "--duration", 2]
+    load = ["--shape", "diamond", "--steps", 6, "--step-ms", 10, "--sweep", 32, "--duration", 2]
     bench.covey("loadtest", *load, "--kill-rate", 1, "--seed", 1, "--html", file)
     page = Tab(browser, 1280, 800).page
     page.goto(file.as_uri())

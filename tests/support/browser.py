@@ -13,6 +13,7 @@ _QUIET = [
     "--disable-sync",
     "--disable-quic",
     "--disable-gpu",
+    "--disable-lcd-text",
     "--no-first-run",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from covey.loadtest.chaos import kill_workers
 from covey.loadtest.folders import Folders
 from covey.loadtest.observed import Level, Observed, Run
 from covey.loadtest.pacing import Start, pace
-from covey.loadtest.sampler import Sampler
+from covey.loadtest.sampler import Sampler, sampling
 from covey.loadtest.spool import Spool
 from covey.loadtest.stats import past_the_knee
 from covey.plan.probes import Probes, Timing
@@ -68,7 +67,6 @@ class Driver:
         self.in_flight = 0
         self._host, self._work, self._load = host, work, load
         self._folders = Folders(work.scratch, work.template)
-        self._sampler = Sampler(host.pool.workers.__len__, work.apart)
         self._task: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -97,13 +95,14 @@ class Driver:
         return self.seen
 
     async def _run(self) -> None:
-        for _ in range(self._load.warmup):
-            await self._warm_up()
-        for level in self._load.levels:
-            async with self._observing(level) as seen:
-                await pace(level, seen.began, partial(self._prepare, seen.runs))
-            if self._load.stop_past_knee and past_the_knee([seen.runs_per_sec for seen in self.seen]):
-                break
+        async with sampling(self._host.pool.workers.__len__, self._work.apart) as sampler:
+            for _ in range(self._load.warmup):
+                await self._warm_up()
+            for level in self._load.levels:
+                async with self._observing(level, sampler) as seen:
+                    await pace(level, seen.began, partial(self._prepare, seen.runs))
+                if self._load.stop_past_knee and past_the_knee([seen.runs_per_sec for seen in self.seen]):
+                    break
 
     async def _warm_up(self) -> None:
         """It fills the compile cache. A plan that cannot be launched at all ends the test here."""
@@ -132,13 +131,9 @@ class Driver:
         return await run_once(self._host, request, self._work.environ)
 
     @asynccontextmanager
-    async def _observing(self, level: Level) -> AsyncIterator[Observed]:
-        host, load, first = self._host, self._load, await asyncio.to_thread(self._sampler.sample)
-        seen, spool, stop = (
-            Observed(level, monotonic(), samples=[first]),
-            Spool(self._work.scratch),
-            threading.Event(),
-        )
+    async def _observing(self, level: Level, sampler: Sampler) -> AsyncIterator[Observed]:
+        host, load, first = self._host, self._load, await sampler.sample()
+        seen, spool = Observed(level, monotonic(), samples=[first]), Spool(self._work.scratch)
         keep, workers, listeners = spool.fresh.append, host.pool.workers, host.service(Probes).listeners
 
         def listen(timing: Timing) -> None:
@@ -149,11 +144,12 @@ class Driver:
         listeners.append(listen)
         self.spools.append(spool)
         self.seen.append(seen)
-        sampling = threading.Thread(target=self._sampler.sample_until, args=[stop, seen.samples], daemon=True)
-        sampling.start()
         try:
             async with asyncio.TaskGroup() as group:
-                chores = [group.create_task(self._watch(seen, spool))]
+                chores = [
+                    group.create_task(self._watch(seen, spool)),
+                    group.create_task(sampler.keep_sampling(seen.samples)),
+                ]
                 if not self._work.keep:
                     chores.append(group.create_task(self._folders.keep_tidy()))
                 if load.kill_rate:
@@ -167,9 +163,7 @@ class Driver:
             seen.ended = monotonic()
             listeners.remove(listen)
             spool.flush()
-            stop.set()
-            await asyncio.to_thread(sampling.join)
-            seen.samples.append(await asyncio.to_thread(self._sampler.sample))
+            seen.samples.append(await sampler.sample())
 
     async def _watch(self, seen: Observed, spool: Spool) -> None:
         """Note the peak of workers, and each cap that is reached."""
