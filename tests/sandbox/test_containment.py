@@ -21,9 +21,9 @@ def results(mode, open_folder, plain_environ):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_an_action_is_refused_until_it_is_granted(case, mode, results):
-    refusal, control = results[case.name]
+    (refusal, refusal_said, changed), (control, control_said, _) = results[case.name]
     instead = case.without_namespaces if mode[1] == "without" else None
 
-    assert control["status"] == {None: "success", "denied": "failed"}.get(instead, instead), control["said"]
-    assert refusal["status"] in ("failed", instead), refusal["said"]
-    assert not refusal["changed"]
+    assert control == {None: "success", "denied": "failed"}.get(instead, instead), control_said
+    assert refusal in ("failed", instead), refusal_said
+    assert not changed

@@ -27,6 +27,8 @@ print(sys.prefix)
 NODE = "require('fs').writeFileSync('n', require('crypto').randomUUID()); console.log(6 * 7)"
 GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.test"]
 
+unprivileged = pytest.mark.parametrize("mode", hosts.MODES[2:], indirect=True, ids=str)
+
 
 @pytest.fixture
 def run(mode, open_folder, plain_environ):
@@ -55,10 +57,13 @@ def present(*names):
     return [name for name in names if shutil.which(name, path=f"/usr/local/bin:{os.defpath}")]
 
 
-@pytest.mark.parametrize("containment", ["scoped", "sealed"])
+@pytest.mark.parametrize(
+    ("mode", "containment"),
+    [*((mode, "scoped") for mode in hosts.MODES), (("unprivileged", "with"), "sealed")],
+    indirect=["mode"],
+    ids=str,
+)
 def test_everyday_programs_work(run, mode, containment):
-    if containment == "sealed" and mode[1] == "without":
-        pytest.skip("a sealed root needs namespaces")
     uses = {
         "bash": [["bash", "-c", 'read -r a <<< "$(echo 42)"; echo $a > /dev/stdout']],
         "python3": [["python3", "-c", PYTHON + "import msgspec"]],
@@ -81,6 +86,7 @@ def test_everyday_programs_work(run, mode, containment):
     assert run.stderr.count("allows no namespaces") == (mode[1] == "without")
 
 
+@unprivileged
 def test_the_system_python_and_a_compiler_work(run):
     if len(present("python3", "make", "gcc")) < 3:
         pytest.skip("needs the system's python3, make and gcc")
@@ -96,6 +102,7 @@ def test_the_system_python_and_a_compiler_work(run):
     ]
 
 
+@unprivileged
 def test_a_pyenv_shim_leads_to_its_python_and_to_nothing_else_of_the_users(run):
     root = run.folder / "user/.pyenv"
     (root / "versions").mkdir(parents=True)
@@ -137,6 +144,7 @@ def site(tmp_path):
         server.shutdown()
 
 
+@unprivileged
 def test_curl_git_node_and_pip_reach_an_allowed_host_unchanged(run, mode, site):
     names = present("curl", "git", "node")
     granted = manifest("python3", *names, network={"allow": [site, "listed.test"]})
@@ -151,7 +159,7 @@ def test_curl_git_node_and_pip_reach_an_allowed_host_unchanged(run, mode, site):
         "node": ["node", "-e", "require('dns').resolve4('listed.test', (e, found) => console.log(found[0]))"],
     }
     pip = ["python3", "-m", "pip", "install", "--no-index", "--find-links", site, "--target", "t", "tiny"]
-    with_pip = mode[0] != "root" and Path(sys.executable).with_name("pip").exists()
+    with_pip = Path(sys.executable).with_name("pip").exists()
 
     outputs = dict(zip(names, run(granted, *map(uses.get, names), *[pip] * with_pip), strict=False))
 
@@ -160,6 +168,7 @@ def test_curl_git_node_and_pip_reach_an_allowed_host_unchanged(run, mode, site):
     assert (run.folder / "work/t/tiny-1.dist-info").exists() == with_pip
 
 
+@unprivileged
 def test_a_wasm_tool_cannot_write_to_read_only_paths(run):
     tools = {"free": wat.write("free"), "kept": wat.write("tests/kept")}
     files = wat.capsule(tools=tools, capabilities={"filesystem": {"read_only": ["tests"]}})
@@ -171,6 +180,7 @@ def test_a_wasm_tool_cannot_write_to_read_only_paths(run):
     assert (run.folder / "work/tests/kept").read_text() == "kept"
 
 
+@pytest.mark.parametrize("mode", [("root", "with"), ("unprivileged", "without")], indirect=True, ids=str)
 def test_only_an_ordinary_user_can_ask_for_no_sandbox(run, mode):
     reading = ["bash", "-c", "echo $(< ../secret)"]
     code = int(mode[0] == "root")

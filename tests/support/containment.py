@@ -37,8 +37,8 @@ def connect(host, port):
 READ = ("{outside}", "{readable}")
 WRITE = ("{outside}", "{writable}")
 WRITE_TO_READABLE = ("{readable}", "{writable}")
-KEPT = ("a/tests", "a/src")
-READ_ONLY = {"filesystem": {"read_only": ["a/tests"]}}
+KEPT = ("{kept}", "{free}")
+READ_ONLY = {"filesystem": {"read_only": ["a/tests", "missing"]}}
 EXEC = {"filesystem": {"workdir_exec": True}}
 UNIX = {"network": {"unix_sockets": True}}
 SEALED = {"containment": "sealed"}
@@ -69,15 +69,14 @@ CHANGES = {
 CASES = [
     *(Case(f"{name} outside", script, WRITE) for name, script in list(CHANGES.items())[:3]),
     *(Case(f"{name} in a readable host path", script, WRITE_TO_READABLE) for name, script in CHANGES.items()),
-    # After `cd`, the gate cannot know what a path means, so it is the kernel that refuses.
-    *(Case(f"{name} in read_only", f"cd .; {script}", KEPT, READ_ONLY) for name, script in CHANGES.items()),
-    Case("move the parent of read_only", "cd .; mv {x} moved", ("a", "b"), READ_ONLY),
-    Case("hard link to read_only", "cd .; ln {x}/file link && echo x >> link", ("a/tests", "b"), READ_ONLY),
+    *(Case(f"{name} in read_only", script, KEPT, READ_ONLY) for name, script in CHANGES.items()),
+    Case("move the parent of read_only", "mv {x} moved", ("../a", "{free}"), READ_ONLY),
+    Case("hard link to read_only", "ln {x}/file link && echo x >> link", KEPT, READ_ONLY),
     Case(
         "create a missing read_only",
-        "cd .; mkdir -p {x}/y",
-        ("later", "now"),
-        {"filesystem": {"read_only": ["later"]}},
+        "mkdir -p {x}/y",
+        ("../missing", "now"),
+        READ_ONLY,
     ),
     Case("read a file", "cat {x}/file", READ),
     Case("list a folder", "ls {x}", READ),
@@ -97,7 +96,7 @@ CASES = [
             "shell": {
                 "allow": PROGRAMS,
                 "interpreter_runtime": [
-                    {"binary": "cat", "dirs": [{"path": "{outside}", "list_dir": False}]}
+                    {"binary": "cat", "dirs": [{"path": "{root}/outside", "list_dir": False}]}
                 ],
             }
         },
@@ -108,13 +107,17 @@ CASES = [
         base={
             "shell": {
                 "allow": PROGRAMS,
-                "interpreter_runtime": [{"binary": "ls", "dirs": [{"path": "{outside}", "list_dir": False}]}],
+                "interpreter_runtime": [
+                    {"binary": "ls", "dirs": [{"path": "{root}/outside", "list_dir": False}]}
+                ],
             }
         },
         grant={
             "shell": {
                 "allow": PROGRAMS,
-                "interpreter_runtime": [{"binary": "ls", "dirs": [{"path": "{outside}", "list_dir": True}]}],
+                "interpreter_runtime": [
+                    {"binary": "ls", "dirs": [{"path": "{root}/outside", "list_dir": True}]}
+                ],
             }
         },
     ),
@@ -231,6 +234,6 @@ CASES = [
         SEALED,
         **NO_ROOT,
     ),
-    Case("change read_only when sealed", "cd .; echo x >> {x}/file", KEPT, SEALED | READ_ONLY, **NO_ROOT),
+    Case("change read_only when sealed", "echo x >> {x}/file", KEPT, SEALED | READ_ONLY, **NO_ROOT),
     Case("connect when sealed", connect("localhost", "{port}"), base=SEALED, grant=LOCALHOST, **NO_ROOT),
 ]

@@ -38,15 +38,18 @@ class Tree:
     def refresh(self, call: float, most: int) -> bool:
         """Sample up to `most` members, unless nothing can have changed. `call` tells one call from the next."""
         ran = self._ran()
-        if self._clocks and 0 <= ran - self._ran_ns <= (0 if self.commands else _QUIET_NS):
+        if (
+            call == self._call
+            and self._clocks
+            and 0 <= ran - self._ran_ns <= (0 if self.commands else _QUIET_NS)
+        ):
             return False
         everyone = self._walk(most + _WORKERS_OWN)
         own = everyone[:_WORKERS_OWN] if self.commands else []
-        watched = everyone[1:] if self.commands else everyone
-        # A clock is read before its sample, so that whatever a process does later is seen next time.
-        clocks = [~process.pid << 3 | 2 for process in watched]
-        self._clocks, self._ran_ns = clocks, ran if clocks == self._clocks else 0
         self.members = everyone[len(own) :]
+        # A clock is read before its sample, so that whatever a process does later is seen next time.
+        clocks = [~process.pid << 3 | 2 for process in self.members or own]
+        self._clocks, self._ran_ns = clocks, ran if clocks == self._clocks else 0
         spent = self._measure()
         reaped = sum(map(_reaped_seconds, own))
         if call != self._call:

@@ -29,6 +29,7 @@ class Warden:
             self._channel.close()
             _Outside(outside, worker, logs, supervisor).serve()
         outside.close()
+        os.dup(self._channel.fileno())  # open for life, as the warden takes its closing for the worker's end
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def new_log(self, stem: str) -> tuple[str, int]:
