@@ -171,3 +171,11 @@ def test_a_child_needs_the_grant_and_may_be_the_capsule_itself(load, home):
     parent = load(itself, capabilities={"spawn": {"allow": ["kid"]}})
     assert load_child(parent, "kid", None, home).digest == parent.digest
     assert refusal(load_child, parent, "kidd", None, home).hint == "did you mean 'kid'?"
+
+
+def test_the_strongest_containment_of_the_manifest_and_murmurs_config_files_holds(load, home, project):
+    project({".murmur/config.yaml": "containment: scoped"})
+    assert child_of(load, home, {}, {}).manifest.capabilities.containment == "scoped"
+    home.murmur.mkdir()
+    (home.murmur / "config.yaml").write_text("credentials: {}\ncontainment: sealed")
+    assert load(capabilities={"containment": "advisory"}).manifest.capabilities.containment == "sealed"

@@ -82,7 +82,7 @@ class Checkup:
             with check.noting():
                 self._add_artifact(check, loader.artifact(entry, manifest, folder), manifest)
         loadable = all(check.ok for check in self.checks[first:])
-        self._needs(manifest, "")
+        self._needs(loader.contained(manifest), "")
         if loadable:
             self._seen.add(path)
             self._whole(loader.load(path), "")

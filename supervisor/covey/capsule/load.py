@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from covey.capsule.builtin import DRIVERS, HOOKS, builtin_driver
 from covey.capsule.dotenv import with_dotenv
 from covey.capsule.fields import bare_name
+from covey.capsule.floor import with_floor
 from covey.capsule.inputs import Inputs
 from covey.capsule.local import local_artifact
 from covey.capsule.manifest import Compaction, Entry, Inference, Manifest
@@ -141,6 +142,9 @@ class Loader:
         )
         return replace(capsule, installed=name, sha256=packed.sha256)
 
+    def contained(self, manifest: Manifest) -> Manifest:
+        return with_floor(manifest, (self._home.murmur, self._project / ".murmur"), self._inputs)
+
     def artifact(self, entry: Entry, manifest: Manifest, files: Path) -> Artifact:
         if entry.name in DRIVERS:
             return builtin_driver(entry)
@@ -164,7 +168,7 @@ class Loader:
             compaction_prompt = self._prompt(inference.compaction, files)
         digests = (artifact.digest for artifact in artifacts.values())
         return Capsule(
-            manifest=manifest,
+            manifest=self.contained(manifest),
             manifest_text=text,
             path=path,
             folder=self._folder,
