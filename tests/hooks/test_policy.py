@@ -107,13 +107,6 @@ def test_a_hook_has_only_what_its_entry_grants(supervisor, project, monkeypatch)
     assert os.listdir(f"{report.records_dir}/hooks") == ["note"]
 
 
-def test_a_misspelt_handler_refuses_the_launch(supervisor, project):
-    hook = puppet(project, on_shell="pass", policy="deny")
-    project({"puppet/hook.py": "def on_shel(event): ..."})
-    with pytest.raises(CoveyError, match="did you mean `on_shell`"):
-        supervisor.run_plan(chain("touch a"), grants(project, hook))
-
-
 def test_a_policy_with_no_handler_for_its_binding_refuses_the_launch(supervisor, project):
     hook = puppet(project, on_shell="pass", policy="deny")
     project({"puppet/hook.py": (shipped("config") / "hooks/compaction/hook.py").read_bytes()})

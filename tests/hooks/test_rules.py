@@ -12,6 +12,7 @@ from covey.hooks.policy import refusal_reason
 from covey.hooks.seam import Declined
 from covey.hooks.shell_event import script_of
 from covey.hooks.task_io import TaskIo, TaskIoError, encoded, window
+from covey_workers.build.guest.hook_handlers import handlers_of
 from covey_workers.hook.contract import HookMessage, Output
 from covey_workers.messages import Fault
 
@@ -187,3 +188,19 @@ def test_a_recipe_is_given_only_if_it_is_unambiguous(command, files, body):
     program, *argv = command.split()
     target = recipes.target_of(program, argv)
     assert (target and recipes.recipe_of(program, target, files.get)) == body
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ("def on_shel(event): ...", "did you mean `on_shell`"),
+        ("def check(event): ...", "handles no event"),
+        ("def on_shell(): ...", "one argument"),
+        ("async def on_shell(event): ...", "is async"),
+    ],
+)
+def test_a_python_hook_whose_handler_would_never_run_is_refused(source, problem):
+    names = {}
+    exec(source, names)
+    with pytest.raises(TypeError, match=problem):
+        handlers_of(names, ["on_shell", "on_task_end"])

@@ -1,20 +1,16 @@
 """A hook made of plain functions, each named after its event."""
 
-import difflib
-import inspect
 import json
 import sys
 import traceback
-from types import ModuleType
 from typing import Any
 
 from componentize_py_types import Err
 from covey_hook import Message
 from covey_loading import ProgramError, describe_error, load, plain, report, reporting
+from hook_handlers import handlers_of
 from wit_world import exports
 from wit_world.imports import lifecycle
-
-_NEAR_MISS = 0.85
 
 
 def _messages(given: list[Message | dict[str, Any]]) -> list[lifecycle.Message]:
@@ -38,25 +34,6 @@ _ANSWERS = {
     "on_task_end": (str, lifecycle.HookOutput_ReopenTask, plain),
     "on_session_end": None,
 }
-
-
-def _handlers_of(module: ModuleType) -> dict[str, Any]:
-    """Refuses a misspelt handler, as a policy that is never asked would let everything through."""
-    handlers = {name: getattr(module, name) for name in _ANSWERS if hasattr(module, name)}
-    for name, value in vars(module).items():
-        near = difflib.get_close_matches(name, _ANSWERS, 1, _NEAR_MISS)
-        if name.startswith("on") and callable(value) and near and near[0] not in handlers:
-            raise ProgramError(f"`{name}` is not an event; did you mean `{near[0]}`?")
-    if not handlers:
-        raise ProgramError(f"it handles no event; define one of {', '.join(_ANSWERS)}")
-    for name, handler in handlers.items():
-        if inspect.iscoroutinefunction(handler):
-            raise ProgramError(f"`{name}` is async, but a guest has no event loop; use a plain def")
-        try:
-            inspect.signature(handler).bind(None)
-        except TypeError:
-            raise ProgramError(f"`{name}` must be a function of one argument, the event") from None
-    return handlers
 
 
 def _output(name: str, answer: Any) -> lifecycle.HookOutput:
@@ -87,7 +64,10 @@ def _export(name: str) -> Any:
 
 _module = load()
 with reporting():
-    _handlers = _handlers_of(_module)
+    try:
+        _handlers = handlers_of(vars(_module), list(_ANSWERS))
+    except TypeError as error:
+        raise ProgramError(str(error)) from None
     report(about={"handlers": [name.replace("_", "-") for name in _handlers]})
 
 Lifecycle = type("Lifecycle", (exports.Lifecycle,), {name: _export(name) for name in _ANSWERS})
