@@ -22,7 +22,8 @@ REFUSED = {
 # Not served, and each would grant or restrict something.
 UNENFORCEABLE = {
     "capabilities.peer_fetch",
-    "exports",
+    "exports.files",
+    "exports.peer_files",
     "control",
     "artifacts[].programs",
 }

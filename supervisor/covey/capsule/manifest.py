@@ -317,13 +317,21 @@ class Credential(Block, frozen=True):
 
 
 class Authentication(Block, frozen=True):
-    scheme: Literal["bearer"]
+    scheme: Literal["bearer", "none"]
     credentials: dict[str, Credential] = {}
 
 
 class Network(Block, frozen=True):
     internal_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     authentication: Authentication | None = None
+
+
+class PeerTasks(Block, frozen=True):
+    accept: bool = False
+
+
+class Exports(Block, frozen=True):
+    peer_tasks: PeerTasks = PeerTasks()
 
 
 class McpServer(Block, frozen=True):
@@ -353,6 +361,7 @@ class Manifest(Block, frozen=True):
     trace: Trace = Trace()
     observability: Observability = Observability()
     network: Network = Network()
+    exports: Exports = Exports()
 
     @property
     def own_paths(self) -> list[str]:
