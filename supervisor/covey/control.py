@@ -14,6 +14,7 @@ from msgspec import structs
 
 from covey.daemon import census, history, intake
 from covey.daemon.client import Client, gone
+from covey.daemon.pacing import PER_TURN, paced
 from covey.daemon.recovery import CANCEL_ASKED
 from covey.daemon.views import Drained, SessionInfo, Status, Stopped, WorkerInfo
 from covey.errors import CoveyError
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from covey.supervisor import Supervisor
 
 _KEPT_FEEDS = 256
-_SUBMITS_PER_TURN = 20
+_QUEUED_BYTES = 20_000
 _MOST_LISTED = 10_000
 _POLL_SECS = 0.1
 _STOP_SECS = 10
@@ -48,17 +49,18 @@ class Control:
         request = structs.replace(request, variables=loaded.variables)
         await host.recovery.idle.wait()  # the queue keeps its order
         host.check_room(count)
+        _check_memory(host, count)
         sessions: list[Session] = []
         queued: list[Outcome] = []
         try:
             while left := count - len(sessions):
                 host.drain.refuse_new_work()
-                for _ in range(min(left, _SUBMITS_PER_TURN)):
+                for _ in range(min(left, PER_TURN)):
                     sessions.append(self._follow(host.create(request, loaded.capsule, loaded.environ)))
                     sessions[-1].slot.line = sessions[0].id
                 host.recorder.commit(durable=len(sessions) == count)  # that sync covers the earlier ones
                 queued += map(self._acknowledge, sessions[len(queued) :])
-                if left > _SUBMITS_PER_TURN:
+                if left > PER_TURN:
                     await asyncio.sleep(0)
         except CoveyError:
             for session in sessions:
@@ -141,8 +143,14 @@ class Control:
 
     async def stop(self, sessions: list[str], timeout: float | None = None) -> list[Stopped]:
         """Cancel sessions, kill those that outlast `timeout` seconds, and wait until all have ended."""
-        ids = [(await self._find(name)).id for name in sessions]
-        return list(await asyncio.gather(*(self._stop(each, timeout) for each in ids)))
+        ids = [(await self._find(name)).id async for name in paced(sessions)]
+        # Newest first, or each slot that is freed would start a queued session that is about to be stopped.
+        stops = {
+            each: asyncio.create_task(self._stop(each, timeout))
+            async for each in paced(sorted(set(ids), reverse=True))
+        }
+        await asyncio.gather(*stops.values())
+        return [stops[each].result() for each in ids]
 
     async def sessions(
         self, ended: int = 0, everywhere: bool = True, most: int = _MOST_LISTED
@@ -286,6 +294,15 @@ class Control:
         elif ending is None and row.owner == host.owners.me:
             ending = self._ended.get(row.id, (None, None))[1]
         return outcome if ending is None else history.with_ending(outcome, ending)
+
+
+def _check_memory(host: Supervisor, count: int) -> None:
+    """A queue too long for memory would kill this supervisor, and then each one that tried to resume it."""
+    if host.sessions or count > 1:
+        needed, free = count * _QUEUED_BYTES, host.admission.headroom.free_bytes()
+        if needed > free // 2:
+            message = f"{count:,} more queued sessions need {needed >> 20} MiB of memory, and {free >> 20} MiB is free"
+            raise CoveyError("E-RUN-056", message, "submit fewer, or use one plan with for_each")
 
 
 def _halt(session: Session) -> None:

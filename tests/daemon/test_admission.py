@@ -82,6 +82,13 @@ def test_one_session_runs_with_no_memory_free_and_the_next_when_some_is():
     asyncio.run(main())
 
 
+def test_a_queue_that_would_not_fit_in_memory_is_refused_whole(supervisor, shell):
+    supervisor.embedded.host.admission.headroom.free_bytes = lambda: 100 * MB
+    with pytest.raises(CoveyError, match="100 MiB is free"):
+        supervisor.submit_many(50_000, shell, plan=plan(bash("a", "true")))
+    assert supervisor.sessions(ended=1) == []
+
+
 def test_a_small_submission_does_not_wait_behind_all_of_a_big_one_and_the_queue_has_a_cap(home, shell, work):
     with Covey(home, settings=Settings(SessionSettings(slots=1, max_queued=7))) as covey:
         big = covey.submit_many(

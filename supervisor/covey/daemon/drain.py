@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from covey.daemon.pacing import paced
 from covey.daemon.views import Drained
 from covey.errors import CoveyError
 
@@ -50,7 +51,7 @@ class Drain:
         host = self._host
         ended_before = host.tally.ended.total()
         try:
-            await self._park([root for root in self._roots() if root.state == "queued"])
+            await self._park(root for root in self._roots() if root.state == "queued")
             await self._until(lambda: not host.admission.held, lambda: self._finish_by)
             host.pool.holds = self._holds
             await self._until(lambda: not self._calls_running(), lambda: self._park_by)
@@ -70,19 +71,22 @@ class Drain:
             streak = streak + 1 if condition() else 0
             await asyncio.sleep(_POLL_SECS)
 
-    async def _park(self, roots: list[Session]) -> None:
+    async def _park(self, candidates: Iterable[Session]) -> None:
         # One that was cancelled is ended, not parked, or the next daemon would bring it back.
-        for root in roots:
+        roots = []
+        async for root in paced(candidates):
+            roots.append(root)
             if root.stopping is None:
                 root.park()
             else:
                 root.halt()
         if roots:
             await asyncio.wait([root.ended for root in roots])
-        self._parked += [root.id for root in roots if root.log.row.status is None]
+        self._parked += [root.id for root in reversed(roots) if root.log.row.status is None]
 
     def _roots(self) -> list[Session]:
-        return [session for session in self._host.sessions.values() if session.parent is None]
+        """Newest first, so that a slot that is freed does not start one that is about to be parked."""
+        return [session for session in reversed(self._host.sessions.values()) if session.parent is None]
 
     def _holds(self, lane: Lane) -> bool:
         """A script cannot be resumed, so it and its children run on. So do hooks, which a running call may need."""

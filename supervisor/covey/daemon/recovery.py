@@ -13,6 +13,7 @@ from msgspec import msgpack, structs
 
 from covey.daemon import intake, variables
 from covey.daemon.intake import Loaded
+from covey.daemon.pacing import paced
 from covey.errors import CoveyError
 from covey.home import private_folder
 from covey.ids import now_ms
@@ -32,7 +33,7 @@ TAKEN = "E-CTL-008"
 CANCEL_ASKED = "cancel_asked"
 """The entry by which a cancel outlasts a supervisor that dies while the session winds down."""
 
-_BATCH = 100
+_BATCH = 200
 
 logger = logging.getLogger("covey")
 
@@ -61,12 +62,11 @@ class Recovery:
             where = "status IS NULL AND parent IS NULL AND number > ?"
             while rows := self._host.journal.rows(where, [after], f"number LIMIT {_BATCH}"):
                 loads: dict[bytes, Loaded] = {}
-                for row in filter(self.is_orphan, rows):
+                async for row in paced(filter(self.is_orphan, rows)):
                     await self._resume_or_hold(row, environ, loads)
                 if self._host.drain.begun:
                     return
                 after = rows[-1].number or 0
-                await asyncio.sleep(0)
         finally:
             self.idle.set()
 
