@@ -17,6 +17,14 @@ class PlanText(Struct, frozen=True):
     text: str
 
 
+class Spawner(Struct, frozen=True):
+    """What a child knows of a parent that is on another host."""
+
+    handle: str
+    """The value of `MURMUR_SPAWNER`."""
+    trusted: bool
+
+
 class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One submission. Its paths are absolute, and it holds no key."""
 
@@ -47,6 +55,14 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The submitter's `PATH` and the like, for a session that is resumed by another process."""
     variables: tuple[str, ...] = ()
     """Names, never values, of the submitter's variables that the tree needs: keys and granted ones."""
+    cluster: str | None = None
+    """The address of the Ray cluster on which a root and its descendants are placed."""
+    idempotent: bool | None = None
+    """What a child's plan step says, if anything."""
+    placed: bool = False
+    """This supervisor runs it as a node of a cluster, for the root's supervisor."""
+    spawner: Spawner | None = None
+    """Of a child that was placed."""
 
 
 class Problem(Struct, frozen=True):
@@ -71,6 +87,7 @@ class Ending(Struct, omit_defaults=True):
     result: str | None = None
     error: Problem | None = None
     report: Report | None = None
+    node: str | None = None
 
 
 class Outcome(Struct, kw_only=True):
@@ -89,6 +106,8 @@ class Outcome(Struct, kw_only=True):
     created_ms: int
     pid: int | None = None
     """Of its supervisor."""
+    node: str | None = None
+    """Where it was placed, in a cluster."""
     url: str = ""
     token_file: str | None = None
     status: str | None = None
