@@ -1,7 +1,7 @@
 """A pykka runtime whose actors share one asyncio loop.
 
 A thousand sessions as `ThreadingActor`s would be a thousand threads passing one lock around. These
-actors keep pykka's references, messages and registry, and any thread may `tell` or `ask` them. On the
+actors keep pykka's references and messages, and any thread may `tell` or `ask` them. On the
 loop itself they call one another directly, and never wait on a future of pykka's.
 """
 
@@ -50,8 +50,7 @@ class LoopActor(pykka.Actor):
         self._replies: set[asyncio.Task[None]] = set()
 
     def started(self) -> Self:
-        """As `start`, for a caller on the loop, which holds the actor itself and not a reference."""
-        pykka.ActorRegistry.register(self.actor_ref)
+        """As `start`, but it gives the actor itself, and skips pykka's registry, which is a list to scan."""
         self._start_actor_loop()
         return self
 

@@ -179,3 +179,15 @@ def test_the_strongest_containment_of_the_manifest_and_murmurs_config_files_hold
     home.murmur.mkdir()
     (home.murmur / "config.yaml").write_text("credentials: {}\ncontainment: sealed")
     assert load(capabilities={"containment": "advisory"}).manifest.capabilities.containment == "sealed"
+
+
+def test_a_child_reads_no_host_folder_that_its_parent_cannot(load, home):
+    def grant(path):
+        runtime = {"binary": "sh", "dirs": [{"path": path, "list_dir": True}]}
+        return {"shell": {"allow": ["sh"], "interpreter_runtime": [runtime]}}
+
+    assert child_of(load, home, grant("/usr"), grant("/usr/lib")).manifest.name == "kid"
+    assert (
+        "interpreter_runtime (/usr)"
+        in refusal(child_of, load, home, grant("/usr/lib"), grant("/usr")).message
+    )

@@ -39,6 +39,7 @@ _MAX_HELD_BYTES = 1 << 18
 _MAX_HOLD_SECS = 0.004
 
 encode = msgpack.Encoder().encode
+_decode_birth = msgpack.Decoder(Birth).decode
 decode_envelope = msgpack.Decoder(ToWorker).decode
 
 
@@ -78,7 +79,7 @@ class Boot:
         os.set_inheritable(door, False)
         os.dup2(slate, 2)
         size = os.lseek(slate, 0, os.SEEK_CUR) - SLATE_BIRTH
-        self._birth = msgpack.decode(os.pread(slate, size, SLATE_BIRTH), type=Birth)
+        self._birth = _decode_birth(os.pread(slate, size, SLATE_BIRTH))
         self._socket: zmq.Socket[bytes] | None = None
 
     def setup(self, kind: type[T]) -> T:

@@ -1,9 +1,11 @@
 """A child may hold no grant that its parent lacks. One that asks for more is refused, never trimmed."""
 
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from covey.capsule.grants import name_covered, state_store, uncovered_hosts, within_scope
-from covey.capsule.manifest import CONTAINMENTS, Manifest
+from covey.capsule.manifest import CONTAINMENTS, Manifest, Shell
 from covey.errors import CoveyError
 
 
@@ -24,6 +26,10 @@ def _excess(parent: Manifest, child: Manifest) -> Iterator[tuple[str, list[str]]
     yield (
         "capabilities.shell.baseline_env",
         _missing(asked.shell.baseline_env, held.shell.baseline_env + held.env.allow),
+    )
+    yield (
+        "capabilities.shell.interpreter_runtime",
+        _not_beneath(_runtimes(asked.shell), _runtimes(held.shell)),
     )
     yield "capabilities.state", _missing(_stores(child), _stores(parent))
     yield "mcp_servers", _new_servers(parent, child)
@@ -51,6 +57,19 @@ def _excess(parent: Manifest, child: Manifest) -> Iterator[tuple[str, list[str]]
 
 def _missing(wanted: Iterable[str], granted: Iterable[str]) -> list[str]:
     return sorted(set(wanted).difference(granted))
+
+
+def _runtimes(shell: Shell) -> list[str]:
+    """The host folders that its commands may read: staged ones too."""
+    folders = [folder.path for runtime in shell.interpreter_runtime for folder in runtime.dirs]
+    return [
+        os.path.normpath(path)
+        for path in (*folders, *(staged.source_path for staged in shell.staged_runtime))
+    ]
+
+
+def _not_beneath(wanted: list[str], granted: list[str]) -> list[str]:
+    return [path for path in wanted if not any(map(PurePath(path).is_relative_to, granted))]
 
 
 def _stores(manifest: Manifest) -> list[str]:

@@ -18,7 +18,7 @@ def guest_environment(
     """Nothing is inherited but the `allowed` names. The script has no artifact."""
     env = {name: session.environ[name] for name in allowed if name in session.environ}
     if artifact is None:
-        return env | _spawner(session)
+        return env | spawner_variables(session)
     if artifact.runtime != "hook":
         env |= inference_environment(session)
     if (config := artifact.config_json) is not None:
@@ -47,7 +47,9 @@ def inference_environment(session: Session) -> dict[str, str]:
     return env
 
 
-def _spawner(session: Session) -> dict[str, str]:
+def spawner_variables(session: Session) -> dict[str, str]:
+    if (above := session.request.spawner) is not None:
+        return {"MURMUR_SPAWNER": above.handle}
     if (parent := session.parent) is None:
         return {}
     handle = {

@@ -107,6 +107,7 @@ class Journal:
 
     def find(self, name: str, workdir: Path | None = None) -> Row:
         """The session that `name` stands for: an id, a unique suffix, or `@N` for the Nth newest root."""
+        name = name.encode(errors="backslashreplace").decode()
         if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 18:
             found = self.newest(1, int(name[1:]) - 1, workdir)
         else:

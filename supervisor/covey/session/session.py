@@ -75,6 +75,8 @@ class Session(LoopActor):
         self.children: Children = Children(self)
         self.slot = Slot(host.admission, self.root.id)
         self.state = "queued"
+        self.node: str | None = None
+        """Where it runs, if that is another host."""
         self.url = ""
         self.token_file: str | None = None
         self.facts: dict[str, Any] = {}
@@ -170,6 +172,9 @@ class Session(LoopActor):
             self._after(
                 (self.request.deadline_at_ms - now_ms()) / 1000, self.cancel, "deadline_reached", late
             )
+        return await self._run()
+
+    async def _run(self) -> Ending:
         await self.slot.take()
         if (limit := self.request.time_limit_secs) is not None:
             self._after(limit, self.cancel, "canceled", CoveyError(TIMED_OUT, f"timed out after {limit:g} s"))
