@@ -44,7 +44,11 @@ class Control:
         """Queue `count` sessions. They are on disk when this returns; if it raises, none goes on."""
         host = self._host
         loaded = await asyncio.to_thread(intake.load, request, environ, host.home)
-        if host.is_daemon and request.plan is None:
+        if request.cluster is not None:  # its nodes have the keys
+            from covey.cluster.cluster import Cluster
+
+            await host.service(Cluster).join(request.cluster)
+        elif host.is_daemon and request.plan is None:
             await asyncio.to_thread(intake.check_key, loaded, host.home)
         request = structs.replace(request, variables=loaded.variables)
         await host.recovery.idle.wait()  # the queue keeps its order
@@ -182,6 +186,8 @@ class Control:
         host = self._host
         infos = [census.worker_info(worker) for worker in host.pool.workers.values()]
         await host.service(Usage).fill_in(infos)
+        if host.cluster is not None:
+            infos += await host.cluster.workers()
         if everywhere:
             for pid, answer in (await host.peers.ask_all("workers", list[WorkerInfo])).items():
                 infos += [structs.replace(info, worker_id=f"{info.worker_id}@{pid}") for info in answer]
@@ -198,6 +204,8 @@ class Control:
                 not worker.pending and not worker.lane.spec.keep
             )  # else the lane counts it
             worker.kill("it was restarted by the operator")
+        if host.cluster is not None and not pid:
+            killed += await host.cluster.restart(name)
         if everywhere and (pid or not name.removeprefix("w").isdecimal()):
             answers = await host.peers.ask_all("restart", list[str], only=pid, target=name)
             killed += [f"{worker}@{peer}" for peer, answer in answers.items() for worker in answer]

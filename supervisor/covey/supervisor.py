@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import msgpack
 
@@ -39,6 +39,9 @@ from covey.session.paths import records_root
 from covey.session.session import Session
 from covey.session.stages import kind_of
 from covey.settings import Settings
+
+if TYPE_CHECKING:
+    from covey.cluster.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -73,6 +76,8 @@ class Supervisor(LoopActor):
         self.retention = Retention(self)
         self.drain = Drain(self)
         self.control = Control(self)
+        self.cluster: Cluster | None = None
+        """Set once it has joined one."""
         self.changes_accepted: set[str] = set()
         """The live roots whose children may be resumed though their capsules have changed."""
         self.facts: dict[str, Any] = {}
@@ -104,10 +109,11 @@ class Supervisor(LoopActor):
         environ: Mapping[str, str],
         parent: Session | None = None,
         key: str | None = None,
+        session_id: str | None = None,
     ) -> Session:
         """Queue a new session. It is in the journal after the next commit."""
         self.check_room(1)
-        session_id = new_id("ses")
+        session_id = session_id or new_id("ses")
         workdirs = Path(request.workdir or capsule.folder / "workdir")
         records = records_root(self.home, workdirs) if parent is None else parent.paths.records.parent
         row = Row(
@@ -196,7 +202,12 @@ class Supervisor(LoopActor):
     def _start(
         self, row: Row, request: Request, capsule: Capsule, environ: Mapping[str, str], parent: Session | None
     ) -> Session:
-        session = self.sessions[row.id] = Session(self, row, request, capsule, environ, parent)
+        kind = Session
+        if (request if parent is None else parent.root.request).cluster is not None:
+            from covey.cluster.stand_in import session_class
+
+            kind = session_class(row, request, capsule, parent)
+        session = self.sessions[row.id] = kind(self, row, request, capsule, environ, parent)
         self.tally.session_began(session)
         session.ended.add_done_callback(lambda ended: self.tally.session_ended(session, ended.result()))
         if parent is None and capsule.manifest.trace.retain is not None:

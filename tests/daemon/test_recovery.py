@@ -112,6 +112,27 @@ def test_a_changed_capsule_is_held_until_the_change_is_accepted(abandoned, daemo
     assert lines(work / "ran") == ["one", "two"]
     client.resume(abandoned, accept_changes=True)
     assert client.wait(abandoned).status == "ok"
+    assert len(events(client.wait(abandoned), "capsule_changed")) == 1
+
+
+def test_a_killed_run_is_resumed_with_its_child_unless_that_has_changed(covey, project, stub, work, home):
+    model = stub(call("bash", command="echo x >> ran"), {"hold": True, "text": "Done."})
+    child = model.manifest(capabilities=SHELL["capabilities"])
+    parent = SHELL | {"artifacts": [{"name": "agent", "runtime": "capsule", "source": "agent"}]}
+    parent["capabilities"] = SHELL["capabilities"] | {"spawn": {"allow": ["agent"]}}
+    steps = plan({"id": "ask", "capsule": "agent", "input": "Go"})
+    project({"murmur.yaml": parent, "agent/murmur.yaml": child, "plan.json": steps})
+    run = covey.start("plan", "run", "plan.json")
+    model.wait_held()
+    run.kill()
+    run.wait()
+    model.release()
+
+    project({"agent/murmur.yaml": child | {"version": "2.0.0"}})
+    assert "has changed" in covey("resume", code=1).stderr
+    project({"agent/murmur.yaml": child})
+    assert covey.json("resume")["steps"][0]["output"] == "Done."
+    assert [asked.turn for asked in model.asked] == [0, 1, 1]
 
 
 def test_a_session_whose_capsule_is_gone_can_be_cancelled(abandoned, shell, supervisor, home):

@@ -1,7 +1,7 @@
-"""Quantities as an operator reads them."""
+"""Quantities and tables as an operator reads them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -18,6 +18,16 @@ class _Seconds(click.FloatRange):
 
 
 SECONDS = _Seconds(0, 1_000_000_000)
+
+Table = tuple[Sequence[str], list[Sequence[object]]]
+"""Headings and rows."""
+
+
+def with_nodes(headings: Sequence[str], rows: Iterable[Sequence[object]], nodes: list[str | None]) -> Table:
+    """With a last column for the node, if anything runs on a cluster."""
+    if not any(nodes):
+        return headings, list(rows)
+    return (*headings, "NODE"), [(*row, node) for row, node in zip(rows, nodes, strict=True)]
 
 
 def duration(seconds: float) -> str:

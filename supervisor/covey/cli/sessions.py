@@ -9,13 +9,13 @@ import click
 
 from covey.api import Covey
 from covey.cli import options
-from covey.cli.figures import SECONDS, duration
+from covey.cli.figures import SECONDS, Table, duration, with_nodes
 from covey.cli.output import complain, exit_code, note, say, say_json, say_table
 from covey.daemon.views import AT_REST, SessionInfo
 from covey.errors import CoveyError
 from covey.session.model import Outcome
 
-SESSION_HEADINGS = ("SESSION", "CAPSULE", "KIND", "STATUS", "UPTIME", "PROGRESS", "URL")
+_HEADINGS = ("SESSION", "CAPSULE", "KIND", "STATUS", "UPTIME", "PROGRESS", "URL")
 
 _EVERY_SESSION = 1 << 31
 
@@ -79,7 +79,7 @@ def ps(with_ended: bool, limit: int, as_json: bool) -> None:
     if as_json:
         say_json({"capsules": found, "formations": []})
     elif found:
-        say_table(SESSION_HEADINGS, map(session_cells, found))
+        say_table(*session_table(found))
     else:
         say("no running capsules")
     if len(found) >= limit:
@@ -201,7 +201,11 @@ def resume(session: str | None, everything: bool, accept_changes: bool, as_json:
     run.conclude(outcome, as_json)
 
 
-def session_cells(info: SessionInfo) -> tuple[object, ...]:
+def session_table(found: list[SessionInfo]) -> Table:
+    return with_nodes(_HEADINGS, map(_cells, found), [info.node for info in found])
+
+
+def _cells(info: SessionInfo) -> tuple[object, ...]:
     progress = info.progress
     done = f"{progress.settled:,}/{progress.total:,}" if progress and progress.total else None
     return (

@@ -16,8 +16,8 @@ from covey.cli.daemon import status_lines
 from covey.cli.figures import SECONDS
 from covey.cli.options import json_option
 from covey.cli.output import one_line, printable, say_json
-from covey.cli.sessions import SESSION_HEADINGS, session_cells
-from covey.cli.workers import WORKER_HEADINGS, worker_cells
+from covey.cli.sessions import session_table
+from covey.cli.workers import worker_table
 from covey.errors import CoveyError
 
 _LEAST_INTERVAL_SECS = 0.1
@@ -60,12 +60,13 @@ def _frame(covey: Covey, console: Console) -> RenderableType:
     workers = sorted(
         covey.workers(True), key=lambda each: (-(each.cpu_percent or 0), -(each.memory_bytes or 0))
     )
-    cells = [(info.session_id[-8:], *session_cells(info)[1:]) for info in sessions]
+    for info in sessions:
+        info.session_id = info.session_id[-8:]
     return Group(
         Text(printable("\n".join(lines)) + "\n", no_wrap=True),
-        _table(SESSION_HEADINGS, cells, console.width),
+        _table(*session_table(sessions), console.width),
         Text(),
-        _table(WORKER_HEADINGS, map(worker_cells, workers[: room - len(sessions)]), console.width),
+        _table(*worker_table(workers[: room - len(sessions)]), console.width),
     )
 
 

@@ -3,12 +3,12 @@
 import click
 
 from covey.api import Covey
-from covey.cli.figures import duration, size
+from covey.cli.figures import Table, duration, size, with_nodes
 from covey.cli.options import json_option
 from covey.cli.output import say, say_json, say_table
 from covey.daemon.views import WorkerInfo
 
-WORKER_HEADINGS = (
+_HEADINGS = (
     "WORKER",
     "PID",
     "KIND",
@@ -39,7 +39,7 @@ def workers(session: str | None, as_json: bool) -> None:
     if as_json:
         say_json(found)
     elif found:
-        say_table(WORKER_HEADINGS, map(worker_cells, found))
+        say_table(*worker_table(found))
     else:
         say("no workers")
 
@@ -63,7 +63,11 @@ def restart(target: str, as_json: bool) -> None:
     say_json({"restarted": killed}) if as_json else say(f"restarted: {' '.join(killed)}")
 
 
-def worker_cells(worker: WorkerInfo) -> tuple[object, ...]:
+def worker_table(found: list[WorkerInfo]) -> Table:
+    return with_nodes(_HEADINGS, map(_cells, found), [worker.node for worker in found])
+
+
+def _cells(worker: WorkerInfo) -> tuple[object, ...]:
     return (
         worker.worker_id,
         worker.pid,

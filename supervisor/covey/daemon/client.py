@@ -1,9 +1,10 @@
 """The caller's end of the control socket. `covey ps` passes through here, so it imports little."""
 
+import math
 import socket
 import time
 from contextlib import suppress
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from msgspec import DecodeError, Raw, msgpack
 
@@ -11,12 +12,14 @@ from covey.daemon import protocol
 from covey.daemon.protocol import DAEMON, LENGTH, LOST, UNREACHABLE, Answer, Question
 from covey.errors import CoveyError
 from covey.home import Home
+from covey.session.model import Progress, Update
 
 T = TypeVar("T")
 
 _CONNECT_SECS = 5
 _RETURN_SECS = 30
 """How long a waiter gives a daemon that went away, as in an upgrade, to come back."""
+_SAME_ABSENCE_SECS = 2
 _RETRY_SECS = 0.05
 _WAITS = ("wait", "watch")
 _PATIENCE_SECS = {"status": 5, "sessions": 15, "workers": 15}
@@ -29,6 +32,7 @@ class Client:
         self.home, self.name = home, name
         self.patient = patient
         """Its waits go on while the daemon is away."""
+        self._away_since = self._missed_at = -math.inf
 
     def listening(self, required: bool = False) -> bool:
         try:
@@ -38,6 +42,14 @@ class Client:
                 raise
             return False
         return True
+
+    def away_secs(self) -> float:
+        """Call it at each miss. An absence spans calls, since a watcher makes many short ones."""
+        now = time.monotonic()
+        if now - self._missed_at > _SAME_ABSENCE_SECS:
+            self._away_since = now
+        self._missed_at = now
+        return now - self._away_since
 
     def await_exit(self, pid: int) -> None:
         """Until the daemon that has `pid` has let go of the home."""
@@ -132,31 +144,28 @@ class _Absence:
     """What becomes of one call while no daemon answers: a wait goes on, and anything else fails."""
 
     def __init__(self, client: Client, verb: str, arguments: dict[str, Any]) -> None:
-        self._home, self._session = client.home, arguments.get("session", "")
+        self._client, self._arguments = client, arguments
         self._patient = verb in _WAITS and client.patient
-        self._cursor = arguments.get("cursor", 0)
-        timeout = arguments.get("timeout") if verb == "wait" else None
-        self._timeout_at = None if timeout is None else time.monotonic() + timeout
-        self._since: float | None = None
+        timeout = arguments.get("timeout")
+        self._timeout_at = math.inf if timeout is None else time.monotonic() + timeout
 
     def answer(self, error: CoveyError, kind: type[T]) -> T | None:
-        """The answer from the journal if the session has ended, or None to try again."""
+        """The answer from the journal if the session has ended or the call's time is up; None to try again."""
         if not self._patient or error.code not in (UNREACHABLE, LOST):
             raise error
         from covey.daemon.history import look_up
-        from covey.session.model import Progress, Update
 
-        now = time.monotonic()
-        if self._since is None or error.code == LOST:
-            self._since = now
-        outcome = look_up(self._home, self._session)
-        if outcome.state == "ended" or (self._timeout_at is not None and now >= self._timeout_at):
-            answer: Any = Update(outcome, [], self._cursor, Progress()) if kind is Update else outcome
-            return answer  # type: ignore[no-any-return]
-        if now - self._since > _RETURN_SECS:
-            message = f"the daemon went away while {outcome.session_id} had not ended"
-            raise CoveyError(LOST, message, "`covey serve` or `covey resume` carries it on") from error
-        return None
+        outcome = look_up(self._client.home, self._arguments["session"])
+        if outcome.state != "ended":
+            if self._client.away_secs() > _RETURN_SECS:
+                message = f"the daemon went away while {outcome.session_id} had not ended"
+                raise CoveyError(LOST, message, "`covey serve` or `covey resume` carries it on") from error
+            if time.monotonic() < self._timeout_at:
+                return None
+            outcome.state = "queued"  # for the next daemon
+        return cast(
+            T, Update(outcome, [], self._arguments["cursor"], Progress()) if kind is Update else outcome
+        )
 
 
 def gone() -> CoveyError:

@@ -52,7 +52,7 @@ class Drain:
         ended_before = host.tally.ended.total()
         try:
             await self._park(root for root in self._roots() if root.state == "queued")
-            await self._until(lambda: not host.admission.held, lambda: self._finish_by)
+            await self._until(self._no_slot_held, lambda: self._finish_by)
             host.pool.holds = self._holds
             await self._until(lambda: not self._calls_running(), lambda: self._park_by)
             interrupted = self._calls_running(but="gateway")  # a model call is simply made again
@@ -83,6 +83,10 @@ class Drain:
         if roots:
             await asyncio.wait([root.ended for root in roots])
         self._parked += [root.id for root in reversed(roots) if root.log.row.status is None]
+
+    def _no_slot_held(self) -> bool:
+        host = self._host
+        return not host.admission.held and not (host.cluster and host.cluster.admission.held)
 
     def _roots(self) -> list[Session]:
         """Newest first, so that a slot that is freed does not start one that is about to be parked."""

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -129,7 +130,7 @@ class Recovery:
     def _take_over(self, row: Row, loaded: Loaded, accept_changes: bool) -> Session:
         host, capsule = self._host, loaded.capsule
         host.drain.refuse_new_work()
-        changed = capsule.digest != row.digest
+        before, changed = row.digest, capsule.digest != row.digest
         if changed and not accept_changes:
             raise changed_error(row, capsule.path)
         if row.status is not None:
@@ -141,6 +142,7 @@ class Recovery:
         if accept_changes:
             host.changes_accepted.add(row.id)
         if changed:
+            session.on_begin.append(partial(_trace_change, session, before))
             session.feed.warn(f"warning: {capsule.path} or an artifact has changed since this session began")
         return session
 
@@ -177,6 +179,11 @@ def _check_resumable(row: Row) -> None:
     if row.status is not None and row.kind == "script":
         message = f"{row.id} ended as {row.status}, and a script cannot go on from the middle"
         raise CoveyError(NOT_RESUMABLE, message, "run it again")
+
+
+async def _trace_change(session: Session, before: str) -> None:
+    fields = {"previous_digest": before, "digest": session.capsule.digest}
+    session.trace.event("capsule_changed", session.event_id, fields)
 
 
 def _with_new_deadline(recorded: bytes) -> bytes:

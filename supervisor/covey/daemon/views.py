@@ -34,6 +34,8 @@ class WorkerInfo(Struct, kw_only=True):
     memory_bytes: int | None = None
     cpu_percent: float | None = None
     uptime_secs: float
+    node: str | None = None
+    """Where it runs, if on a cluster."""
 
 
 class Status(Struct, kw_only=True):
