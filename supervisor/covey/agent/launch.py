@@ -49,20 +49,22 @@ async def queue_task(session: Session, context_id: str) -> None:
         raise CoveyError("E-RUN-040", "the task is blank", hint)
     session.log.put("launched", True)
     if text is not None:
-        origin: Origin = "user" if session.parent is None else "peer"
+        origin: Origin = "user" if session.parent is None and session.request.spawner is None else "peer"
         tasks.submit(
-            Brief(text), context_id=context_id, source="task_md", origin=origin, trusted=_trusted(session)
+            Brief(text), context_id=context_id, source="task_md", origin=origin, trusted=trusted(session)
         )
 
 
-def _trusted(session: Session) -> bool:
+def trusted(session: Session) -> bool:
     """A child's task is trusted as far as the task of the nearest agent above it."""
+    if session.request.spawner is not None:
+        return session.request.spawner.trusted
     above = session.parent
-    while above is not None and above.kind != "agent":
-        above = above.parent
     if above is None:
         return True
-    task = above.part(Tasks).current
+    if above.kind != "agent":
+        return trusted(above)
+    task = None if above.node is not None else above.part(Tasks).current  # a stand-in has no task to go by
     return task is not None and task.trusted
 
 

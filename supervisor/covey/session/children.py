@@ -66,7 +66,13 @@ class Children:
         self._capsules: dict[tuple[str, str | None], Capsule] = {}
 
     def start(
-        self, key: str, name: str, task: str, version: str | None = None, time_limit: float | None = None
+        self,
+        key: str,
+        name: str,
+        task: str,
+        version: str | None = None,
+        time_limit: float | None = None,
+        idempotent: bool | None = None,
     ) -> Child:
         """Queue a child, or find again the one that `key` named before the session was resumed.
 
@@ -78,7 +84,7 @@ class Children:
                 return self.find(key)
             capsule = self.capsule(name, version)
             self._count()
-            child = self._create(key, capsule, task, time_limit)
+            child = self._create(key, capsule, task, time_limit, idempotent)
         except CoveyError as error:
             self._trace_end(name, version or "", None, 0, "refused", error.message)
             raise
@@ -86,6 +92,21 @@ class Children:
         fields = {field: getattr(child.delegation, field) for field in Delegation.__struct_fields__}
         session.trace.event("delegation_start", session.event_id, fields)
         return child
+
+    def start_named(
+        self,
+        key: str,
+        named: Delegation,
+        name: str,
+        task: str,
+        version: str | None,
+        time_limit: float | None,
+        idempotent: bool | None,
+    ) -> Child:
+        """Queue a child that a session on another host has already named and traced."""
+        capsule = self.capsule(name, version)
+        self._count()
+        return self._create(key, capsule, task, time_limit, idempotent, named)
 
     def find(self, key: str) -> Child:
         """The child that `key` named before the session was resumed. If it had not ended, it is resumed too."""
@@ -143,21 +164,39 @@ class Children:
         tree.descendants += 1
         session.root.log.put("descendants", tree.descendants)
 
-    def _create(self, key: str, capsule: Capsule, task: str, time_limit: float | None) -> Child:
+    def _create(
+        self,
+        key: str,
+        capsule: Capsule,
+        task: str,
+        time_limit: float | None,
+        idempotent: bool | None,
+        named: Delegation | None = None,
+    ) -> Child:
         session, above, manifest = self._session, self._session.request, capsule.manifest
         longest = session.manifest.lifecycle.delegation_deadline_secs
-        delegation_id = new_id("dlg")
+        workdir = f"{session.paths.records}/children/{manifest.name}-{os.urandom(8).hex()}"
+        delegation_id, session_id = new_id("dlg"), None
+        if named is not None:
+            delegation_id, session_id, workdir = (
+                named.delegation_id,
+                named.child_session_id,
+                named.child_workdir,
+            )
         request = Request(
             manifest=str(capsule.path),
             task=task,
-            workdir=f"{session.paths.records}/children/{manifest.name}-{os.urandom(8).hex()}",
+            workdir=workdir,
             deadline_secs=above.deadline_secs,
             deadline_at_ms=above.deadline_at_ms,
             time_limit_secs=min(longest, time_limit or longest),
             containment=above.containment,
             delegation_id=delegation_id,
+            idempotent=idempotent,
         )
-        child = self._adopt(session.host.create(request, capsule, session.environ, session, key))
+        child = self._adopt(
+            session.host.create(request, capsule, session.environ, session, key, session_id=session_id)
+        )
         row = child.log.row
         delegation = Delegation(delegation_id, row.name, row.version, row.id, row.workdir, row.records_dir)
         return Child(delegation, row, child.ended, child)
