@@ -22,13 +22,13 @@ from covey.loadtest.pacing import Start, pace
 from covey.loadtest.sampler import Sampler, sampling
 from covey.loadtest.spool import Spool
 from covey.loadtest.stats import past_the_knee
-from covey.plan.probes import Probes, Timing
+from covey.plan.probes import Probes
 from covey.session.model import Outcome, Request
 
 if TYPE_CHECKING:
     from covey.supervisor import Supervisor
 
-_TICK_SECS = 0.05
+_FIRST_TICK_SECS, _TICK_SECS = 0.003, 0.05
 _MESSAGE_CHARS = 500
 
 
@@ -134,13 +134,7 @@ class Driver:
     async def _observing(self, level: Level, sampler: Sampler) -> AsyncIterator[Observed]:
         host, load, first = self._host, self._load, await sampler.sample()
         seen, spool = Observed(level, monotonic(), samples=[first]), Spool(self._work.scratch)
-        keep, workers, listeners = spool.fresh.append, host.pool.workers, host.service(Probes).listeners
-
-        def listen(timing: Timing) -> None:
-            keep(timing)
-            if len(workers) > seen.peak_workers:
-                seen.peak_workers = len(workers)
-
+        listen, listeners = spool.fresh.append, host.service(Probes).listeners
         listeners.append(listen)
         self.spools.append(spool)
         self.seen.append(seen)
@@ -169,7 +163,8 @@ class Driver:
         """Note the peak of workers, and each cap that is reached."""
         host, pool = self._host, self._host.pool
         while True:
-            await asyncio.sleep(max(_TICK_SECS, len(pool.workers) / 10_000))
+            early = (monotonic() - seen.began) / 4  # so that a very short test is seen too
+            await asyncio.sleep(max(_FIRST_TICK_SECS, min(_TICK_SECS, early), len(pool.workers) / 10_000))
             spool.flush()
             seen.peak_workers = max(seen.peak_workers, len(pool.workers))
             lanes = {worker.lane for worker in pool.workers.values()}
