@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from covey.plan.runner import PlanRun
 
 
-class Timing(Struct, gc=False):
+class Timing(Struct, gc=False, array_like=True):
     """One attempt at a step or item. Times are `time.monotonic()`."""
 
     session_id: str
