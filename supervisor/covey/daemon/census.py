@@ -28,7 +28,7 @@ def describe(host: Supervisor, row: Row, kind: type[View]) -> View:
         view.pid = os.getpid()
     if (live := host.sessions.get(row.id)) is not None:
         view.state, view.url, view.token_file = live_state(live), live.url, live.token_file
-        view.node = getattr(live, "node", None)
+        view.node = live.node
     elif host.recovery.is_orphan(row):
         if (problem := host.recovery.held.get(row.id)) is not None:
             view.state, view.error = held_state(problem), problem
