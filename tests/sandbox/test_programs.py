@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from support import hosts, wat
-from support.commands import manifest, plan
+from support.commands import manifest, plan, words
 
 COVEY = Path(sys.executable).with_name("covey")
 PYTHON = """
@@ -46,7 +46,7 @@ def run(mode, open_folder, plain_environ):
         )
         done = subprocess.run(command, cwd=folder, env=environ, capture_output=True, text=True, check=False)
         assert done.returncode == code, done.stdout + done.stderr
-        run_plan.stderr = done.stderr
+        run_plan.stdout, run_plan.stderr = done.stdout, done.stderr
         return [step["output"] for step in json.loads(done.stdout)["steps"]] if code == 0 else None
 
     run_plan.folder = folder
@@ -166,6 +166,18 @@ def test_curl_git_node_and_pip_reach_an_allowed_host_unchanged(run, mode, site):
     assert outputs.get("curl", "served") == "served"
     assert outputs.get("node", "127.77.").startswith("127.77.")
     assert (run.folder / "work/t/tiny-1.dist-info").exists() == with_pip
+
+
+@unprivileged
+def test_a_fork_storm_is_stopped_and_the_session_goes_on(run):
+    storm = "for n in {1..60}; do setsid sleep 600 & done; wait"
+    steps = [{"shell": words("bash", "-c", storm), "on_error": "continue"}, ["bash", "-c", "echo fine"]]
+
+    assert run(manifest("bash", "setsid", "sleep", resources={"cgroup_pids_max": 20}), *steps) == [
+        None,
+        "fine\n",
+    ]
+    assert "cgroup_pids_max" in json.loads(run.stdout)["steps"][0]["error"]
 
 
 @unprivileged

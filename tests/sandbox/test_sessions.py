@@ -137,7 +137,9 @@ def test_a_root_that_cannot_be_built_ends_the_session(supervisor, tmp_path):
 def test_commands_share_one_network_and_get_a_new_one_if_the_relay_dies(supervisor, tmp_path):
     granted = manifest("bash", "python3") | {"lifecycle": {"shell_grace_secs": 1}}
     shell = Open(supervisor, tmp_path / "open", granted)
-    serve = "import socket; s = socket.create_server(('127.0.0.1', 8000)); open('up', 'w'); s.accept()[0].send(b'hi\\n')"
+    serve = (
+        "import socket; s = socket.create_server(('', 8000)); open('up', 'w'); s.accept()[0].send(b'hi\\n')"
+    )
 
     async def start(session):
         session.gate.submit(Call("python3", argv=["-Sc", serve]), lambda _: None)

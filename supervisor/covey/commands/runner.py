@@ -90,7 +90,7 @@ class Commands:
             environ=environ,
             workdir=session.part(Sandbox).workdir,
             logs=f"{session.paths.records}/logs",
-            rlimits=rlimits(resources, self._scope.namespaces),
+            rlimits=rlimits(resources, jail is not None and jail.namespaces),
             jail=jail,
             runtime=self._scope.isolation,
         )

@@ -17,6 +17,7 @@ from covey.settings import Settings
 from covey_workers.sandbox.contract import CANNOT_CONFINE, Enforcement, beneath
 
 OVERLAP = "E-CAP-030"
+_UNCONFINED_NOTICE = "--unconfined: commands run with no sandbox, and can reach all that you can"
 _UNENFORCED = ("cgroup_cpu_percent", "cgroup_io_bytes_per_sec")
 
 
@@ -27,10 +28,18 @@ class Scope:
     isolation: str
     """The mechanisms in force, joined by `+`; or `unconfined`."""
     namespaces: bool
-    sealed: bool
-    unconfined: bool
+    broker: bool
     notice: str | None
     """What the user should be told once."""
+
+    @property
+    def sealed(self) -> bool:
+        return self.achieved == "sealed"
+
+    @property
+    def unconfined(self) -> bool:
+        """Of its commands. Its workers are confined all the same, as far as the host allows."""
+        return self.isolation == "unconfined"
 
 
 def has_commands(manifest: Manifest) -> bool:
@@ -47,31 +56,25 @@ def decide(manifest: Manifest, request: Request, settings: Settings, host: Enfor
     floors = (grants.containment, settings.sandbox.containment, request.containment)
     floor = max((floor or "advisory" for floor in floors), key=CONTAINMENTS.index)
     _check_keys(manifest, floor)
-    if request.unconfined:
-        return _unconfined(manifest, floor, root)
-    commands, complete = has_commands(manifest), bool(host.landlock) and host.no_seccomp is None
-    if needs_probe(manifest) or floor != "advisory":
-        _check_kernel(host)
-    sealed = floor == "sealed"
-    if sealed and commands and host.no_sealed_root is not None:
-        remedy = hosts.namespace_remedy() if host.no_namespaces else hosts.SEALED_REMEDY
-        raise CoveyError(
-            CANNOT_CONFINE, f"this host cannot build a sealed root: {host.no_sealed_root}", remedy
-        )
-    if needs_probe(manifest) and host.no_namespaces is not None:
-        _check_without_namespaces(manifest, host)
     namespaces = needs_probe(manifest) and host.no_namespaces is None
+    broker = needs_probe(manifest) and not namespaces and (host.no_broker or host.no_seccomp) is None
+    if request.unconfined:
+        _check_unconfined(floor, root)
+        notice = _UNCONFINED_NOTICE if has_commands(manifest) else None
+        return Scope(floor, "advisory", "unconfined", namespaces, broker, notice)
+    _check_host(manifest, floor, host)
+    filtered = host.no_seccomp is None
     layers = {
         "namespaces": namespaces,
-        "landlock": host.landlock and host.no_seccomp is None,
-        "seccomp": host.no_seccomp is None,
-        "broker": needs_probe(manifest) and not namespaces,
+        "landlock": filtered and host.landlock,
+        "seccomp": filtered,
+        "broker": broker,
     }
-    achieved: Containment = "sealed" if sealed else "scoped"
-    if grants.filesystem.workdir_exec or not complete:
+    achieved: Containment = "sealed" if floor == "sealed" else "scoped"
+    if grants.filesystem.workdir_exec or not layers["landlock"]:
         achieved = "advisory"
     isolation = "+".join(name for name, used in layers.items() if used) or "wasm"
-    return Scope(floor, achieved, isolation, namespaces, sealed, False, _notice(commands, host))
+    return Scope(floor, achieved, isolation, namespaces, broker, _notice(has_commands(manifest), host))
 
 
 def check_paths(
@@ -158,16 +161,23 @@ def _check_keys(manifest: Manifest, floor: Containment) -> None:
         raise CoveyError(CANNOT_CONFINE, message, "set capabilities.containment to sealed")
 
 
-def _unconfined(manifest: Manifest, floor: Containment, root: bool) -> Scope:
+def _check_unconfined(floor: Containment, root: bool) -> None:
     if root:
         raise CoveyError(CANNOT_CONFINE, "--unconfined is refused as root", "run it as an ordinary user")
     if floor != "advisory":
         message = f"containment '{floor}' is required, which --unconfined cannot meet"
         raise CoveyError(CANNOT_CONFINE, message, "drop --unconfined, or lower the required containment")
-    notice = "--unconfined: commands run with no sandbox, and can reach all that you can"
-    return Scope(
-        floor, "advisory", "unconfined", False, False, True, notice if has_commands(manifest) else None
-    )
+
+
+def _check_host(manifest: Manifest, floor: Containment, host: Enforcement) -> None:
+    if needs_probe(manifest) or floor != "advisory":
+        _check_kernel(host)
+    if floor == "sealed" and has_commands(manifest) and host.no_sealed_root is not None:
+        message = f"this host cannot build a sealed root: {host.no_sealed_root}"
+        remedy = hosts.namespace_remedy() if host.no_namespaces else hosts.SEALED_REMEDY
+        raise CoveyError(CANNOT_CONFINE, message, remedy)
+    if needs_probe(manifest) and host.no_namespaces is not None:
+        _check_without_namespaces(manifest, host)
 
 
 def _check_kernel(host: Enforcement) -> None:

@@ -24,8 +24,7 @@ class Sandbox:
 
 async def stage(session: Session) -> None:
     host, manifest, sandbox = session.host, session.manifest, session.part(Sandbox)
-    probed = needs_probe(manifest) and not session.request.unconfined
-    found = await host.service(Prober).enforcement() if probed else enforcement_for_workers()
+    found = await host.service(Prober).enforcement() if needs_probe(manifest) else enforcement_for_workers()
     scope = sandbox.scope = decide(manifest, session.request, host.settings, found, os.geteuid() == 0)
     chosen = [sandbox.workdir] if session.parent is None else []  # a child's is in its parent's records
     check_paths(session.capsule, host.settings, host.home, chosen, session.environ)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import psutil
 
+from covey_workers.sandbox.kernel import kill_groups
+
 _WORKERS_OWN = 2
 """A shell worker is its warden and itself. Whatever else is in its tree belongs to a command."""
 _QUIET_NS = 5_000_000
@@ -64,10 +66,9 @@ class Tree:
         return Usage(self.memory_bytes, round(seconds, 3), len(self.members))
 
     def kill_members(self) -> None:
-        """The worker sweeps up any that were forked since the sample."""
-        for process in self.members:
-            with suppress(psutil.Error):
-                process.kill()
+        """The worker sweeps up any that have moved to a new group since the sample."""
+        with suppress(ProcessLookupError):  # a command is in the worker's group until it has left `vfork`
+            kill_groups((each.pid for each in self.members if each.is_running()), os.getpgid(self.pid))
 
     def _ran(self) -> int:
         """A process's CPU clock costs a fiftieth of a sample, and one that has not run has not grown."""

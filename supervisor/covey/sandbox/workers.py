@@ -36,7 +36,7 @@ def worker_jail(
     if session is not None and jail.writable:
         _hold_to_manifest(jail, session)
     if enforcement_for_workers().no_seccomp is None:
-        brokered = session is not None and bool(jail.read_only) and not session.part(Sandbox).scope.namespaces
+        brokered = session is not None and bool(jail.read_only) and session.part(Sandbox).scope.broker
         jail.filter = worker_filter(network=network, broker_writes=brokered)
     return jail
 
@@ -47,7 +47,9 @@ def _hold_to_manifest(jail: WorkerJail, session: Session) -> None:
         resource.RLIMIT_NOFILE: min(resources.max_open_files, 1 << 30) + _OWN_FILES,
         resource.RLIMIT_FSIZE: resources.max_file_size_bytes,
     }
-    subtrees = protected(session.capsule, session.part(Sandbox).workdir)
+    sandbox = session.part(Sandbox)
+    enforceable = sandbox.scope.namespaces or sandbox.scope.broker  # else only `--unconfined` gets this far
+    subtrees = protected(session.capsule, sandbox.workdir) if enforceable else ()
     jail.readable += jail.writable
     jail.writable = tuple(folder for folder in jail.writable if not beneath(folder, subtrees))
     jail.read_only = tuple(path for path in subtrees if beneath(path, jail.writable))

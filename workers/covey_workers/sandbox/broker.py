@@ -1,8 +1,9 @@
 """Stands in for namespaces on a host that has none. The seccomp filter sends it the calls to judge."""
 
 import errno
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from covey_workers.sandbox import kernel
@@ -52,7 +53,7 @@ class Broker:
         """A group lies within one session, and a command's sessions hold only its own processes."""
         if signed(target) >= 0:
             self._target(caller, target)
-        elif signed(target) != -1 and any(map(self._inside, _members(-signed(target)))):
+        elif -signed(target) not in (1, os.getpgrp()) and any(map(self._inside, _members(-signed(target)))):
             caller.go_on()
         else:
             caller.answer(errno.ESRCH)
@@ -81,10 +82,9 @@ def may_load(jail: Jail, file: str) -> bool:
     return beneath(file, code)
 
 
-def _members(group: int) -> list[int]:
-    found = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+def _members(group: int) -> Iterator[int]:
+    """Its leader first, as that usually settles it."""
+    for pid in itertools.chain([group], map(int, filter(str.isdigit, os.listdir("/proc")))):
         with suppress(OSError):
             if os.getpgid(pid) == group:
-                found.append(pid)
-    return found
+                yield pid

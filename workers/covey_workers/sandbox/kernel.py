@@ -2,9 +2,11 @@
 
 import ctypes
 import itertools
+import os
 import resource
+import signal
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from covey_workers import linux
@@ -38,6 +40,18 @@ def set_limits(rlimits: Mapping[int, int]) -> None:
         if ceiling == resource.RLIM_INFINITY:
             ceiling = (1 << 63) - 1
         resource.setrlimit(kind, (min(most, ceiling), min(hard, ceiling)))
+
+
+def kill_groups(pids: Iterable[int], spared: int) -> None:
+    """Kill each process along with its group, which no fork can outrun, unless that group is `spared`."""
+    targets = set()
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            group = os.getpgid(pid)
+            targets.add(pid if group == spared else -group)
+    for target in targets:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(target, signal.SIGKILL)
 
 
 def load_filter(filter_: Filter) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from covey_workers import linux
-from covey_workers.sandbox.kernel import set_limits
+from covey_workers.sandbox.kernel import kill_groups, set_limits
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _BEARABLE = {resource.RLIMIT_NOFILE: 64, resource.RLIMIT_FSIZE: 64 << 20, resource.RLIMIT_NPROC: 64}
@@ -22,6 +22,7 @@ class Processes:
         self.deaths, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         """Readable when a child has ended."""
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.siginterrupt(signal.SIGCHLD, False)  # else a `kill` that waits for the broker fails with EINTR
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self._children = os.open("/proc/thread-self/children", os.O_RDONLY)
         self._own_pids = os.readlink("/proc/self") == str(os.getpid())
@@ -56,15 +57,16 @@ class Processes:
                     os.wait()
 
     def _kill_children(self) -> None:
-        with suppress(ProcessLookupError):
-            if os.getpid() == 1:
+        if os.getpid() == 1:
+            with suppress(ProcessLookupError):
                 os.kill(-1, signal.SIGKILL)
-                return
-            for pid in map(int, os.pread(self._children, 1 << 20, 0).rpartition(b" ")[0].split()):
-                if self._own_pids:
-                    os.kill(pid, signal.SIGKILL)
-                else:
-                    linux.kill_proc(pid)
+            return
+        children = list(map(int, os.pread(self._children, 1 << 20, 0).rpartition(b" ")[0].split()))
+        if self._own_pids:
+            kill_groups(children, spared=os.getpgrp())
+        else:
+            for pid in children:
+                linux.kill_proc(pid)
 
     def _fork(self, argv: list[str], environ: Mapping[str, str], streams: Sequence[int]) -> int:
         """Slower, but `posix_spawn` cannot set a limit on the child alone."""
