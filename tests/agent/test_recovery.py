@@ -101,7 +101,7 @@ def test_a_task_comes_to_the_same_end_though_it_is_parked_after_every_event(agen
     model = stub(*turns, cases=[{"when": "help", "turns": [{"text": "helped"}]}])
 
     async def park_at_each_new_event(host):
-        revive, create = host.revive, host.create
+        start = host._start
 
         def watched(session):
             def heard(event):
@@ -111,7 +111,7 @@ def test_a_task_comes_to_the_same_end_though_it_is_parked_after_every_event(agen
             session.trace.listeners.append(heard)
             return session
 
-        host.revive, host.create = (lambda *a: watched(revive(*a))), (lambda *a: watched(create(*a)))
+        host._start = lambda *arguments: watched(start(*arguments))
 
     def park(root):
         if not root.stopping and root.state != "ended" and not root._work.done():
