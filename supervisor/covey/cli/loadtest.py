@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _MOST_AT_ONCE = 100_000
 _MAX_BASELINE_BYTES = 512 << 20
+_LAUNCH = ("deadline_secs", "containment", "unconfined", "env_file", "cluster")
 # By option: the figure that it bounds.
 _THRESHOLDS = {
     "min_throughput": "runs_per_sec",
@@ -204,7 +205,7 @@ def _check_usage(given: Given) -> None:
 def _subject(given: Given) -> Subject:
     from covey.loadtest.rig import Subject
 
-    launch = {name: given[name] for name in ("deadline_secs", "containment", "unconfined", "env_file")}
+    launch = {name: value for name, value in given.items() if name in _LAUNCH}
     return Subject(
         capsule=given["manifest"] or given["folder"],
         plan=given["plan"] if given["shape"] is None else _generated(given),

@@ -70,7 +70,7 @@ def load_test(
             embedded = running.enter_context(
                 closing(Embedded(replace(user, root=scratch / "home"), settings))
             )
-            apart = () if model is None else running.enter_context(_answering(embedded, subject.stub, user))
+            apart = () if model is None else running.enter_context(_answering(embedded, subject, user))
             work = Work(request, sendable(os.environ), scratch, subject.workdir, keep is not None, apart)
             driver = Driver(embedded.host, work, load)
             interrupted = _drive(embedded, driver, watch)
@@ -129,12 +129,16 @@ def _model(capsule: Capsule, stub: Script | None) -> str | None:
 
 
 @contextmanager
-def _answering(embedded: Embedded, script: Script | None, user: Home) -> Iterator[tuple[int, ...]]:
+def _answering(embedded: Embedded, subject: Subject, user: Home) -> Iterator[tuple[int, ...]]:
     """Have model calls answered by the stub, whose pid this gives, or else paid for."""
-    if script is None:
+    if (script := subject.stub) is None:
         with spend.paying(embedded, user):
             yield ()
         return
+    if subject.options.get("cluster") is not None:
+        from covey.cluster.cluster import Cluster
+
+        embedded.host.service(Cluster).stub = script  # each node starts one of its own
     with StubProcess(script) as stub:
         embedded.host.service(Redirect).endpoint = stub.url
         embedded.run(spend.lift_ceiling)
