@@ -69,7 +69,7 @@ def test_everyday_programs_work(run, mode, containment):
         "python3": [["python3", "-c", PYTHON + "import msgspec"]],
         "git": [
             ["git", "init", "-q", "r"],
-            [*GIT, "-C", "r", "commit", "--allow-empty", "-m", "m"],
+            ["git", "-C", "r", "commit", "--allow-empty", "-m", "m"],
             ["git", "clone", "r", "c"],
         ],
         "node": [["node", "-e", NODE]],

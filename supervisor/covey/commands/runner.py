@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,6 +79,8 @@ class Commands:
         session = self._session
         resources, runtime = session.manifest.capabilities.resources, session.part(RuntimeDir).path
         home, temp = session.paths.made("home"), session.paths.made("tmp")
+        if "git" in tools.needs.programs:
+            _name_committer(home, session.manifest.name)
         jail = None if self._scope.unconfined else self._jail(tools, readable)
         environ = host_variables(session.capsule, session.environ)
         if "PATH" in environ:
@@ -136,9 +139,16 @@ class Commands:
             session.capsule, self._scope, session.host.settings, session.paths, tools.needs, readable
         )
         outliving = manifest.lifecycle.shell_grace_secs is not None or manifest.mcp_servers
-        if jail.namespaces and (manifest.capabilities.network.allow or outliving):
+        hosts = manifest.capabilities.network.allow or session.part(Sandbox).own_hosts
+        if jail.namespaces and (hosts or outliving):
             return session.part(Network).joined(jail)
         return jail
+
+
+def _name_committer(home: Path, capsule: str) -> None:
+    """git will not commit without a name, and the user's own settings are out of its reach."""
+    with suppress(FileExistsError), (home / ".gitconfig").open("x") as settings:
+        settings.write(f"[user]\nname = {capsule}\nemail = {capsule}@covey.invalid\n")
 
 
 def require(tools: Toolbox, program: str) -> None:

@@ -11,6 +11,7 @@ import msgspec
 
 from covey.errors import CoveyError
 from covey.pool.spec import WorkerSpec
+from covey.sandbox.stage import Sandbox
 from covey_workers.hosts import command_ports, parse_rules
 from covey_workers.messages import Body
 from covey_workers.sandbox.contract import NAME_SERVER, Jail, Refused, RelaySetup, Route
@@ -46,7 +47,7 @@ class Network:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        allow = session.manifest.capabilities.network.allow
+        allow = (*session.manifest.capabilities.network.allow, *session.part(Sandbox).own_hosts)
         self._setup = RelaySetup(f"{session.paths.runtime.parent}/network", routes(allow), allow)
         session.lane(
             WorkerSpec(

@@ -43,7 +43,7 @@ class Scope:
 
 
 def has_commands(manifest: Manifest) -> bool:
-    return bool(manifest.capabilities.shell.allow or manifest.mcp_servers)
+    return bool(manifest.capabilities.shell.allow or manifest.mcp_servers or _has_harness(manifest))
 
 
 def needs_probe(manifest: Manifest) -> bool:
@@ -147,6 +147,10 @@ def explain(capsule: Capsule, request: Request, settings: Settings, home: Home) 
     return explanation(capsule, request, settings, home)
 
 
+def _has_harness(manifest: Manifest) -> bool:
+    return manifest.inference is not None and manifest.inference.transport == "process"
+
+
 def _check_keys(manifest: Manifest, floor: Containment) -> None:
     grants = manifest.capabilities
     for name in _UNENFORCED:
@@ -195,6 +199,9 @@ def _check_without_namespaces(manifest: Manifest, host: Enforcement) -> None:
     if host.no_broker is not None:
         message = f"{lack}, and the broker that stands in for them cannot work ({host.no_broker})"
         raise CoveyError(CANNOT_CONFINE, message, f"{hosts.namespace_remedy()}; or {hosts.BROKER_REMEDY}")
+    if _has_harness(manifest):
+        message = f"a harness (inference.transport: process) needs a network, but {lack}"
+        raise CoveyError("E-CAP-005", message, hosts.namespace_remedy())
     if has_commands(manifest) and manifest.capabilities.network.allow:
         message = f"capabilities.network.allow cannot be enforced for commands, as {lack}"
         raise CoveyError("E-CAP-005", message, f"{hosts.namespace_remedy()}; or remove network.allow")

@@ -20,6 +20,8 @@ class Sandbox:
 
     def __init__(self, session: Session) -> None:
         self.workdir = os.path.realpath(session.paths.workdir)
+        self.own_hosts: tuple[str, ...] = ()
+        """What commands may reach besides `network.allow`: a harness's tool bridge. Set it before any starts."""
 
 
 async def stage(session: Session) -> None:
