@@ -62,9 +62,9 @@ def trusted(session: Session) -> bool:
     above = session.parent
     if above is None:
         return True
-    if above.kind != "agent":
+    if above.kind != "agent" or above.node is not None:
         return trusted(above)
-    task = None if above.node is not None else above.part(Tasks).current  # a stand-in has no task to go by
+    task = above.part(Tasks).current
     return task is not None and task.trusted
 
 
