@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _OF_TOOLS = {
     "murmur:task/task@0.1.0": "covey.components.task",
     "murmur:stream/events@0.1.0": "covey.components.task",
-    "murmur:process/process@0.1.0": "covey.a2a.process",
+    "murmur:process/process@0.1.0": "covey.programs.imports",
 }
 
 SERVED: dict[str, dict[str, str]] = {

@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING
 from covey.models.client import Model
 
 if TYPE_CHECKING:
+    from covey.harness.harness import Harness
     from covey.session.session import Session
 
 
-def model_of(session: Session) -> Model:
-    return session.part(Model)
+def model_of(session: Session) -> Model | Harness:
+    if session.manifest.inference is None or session.manifest.inference.transport == "http":
+        return session.part(Model)
+    from covey.harness.harness import Harness
+
+    return session.part(Harness)

@@ -19,6 +19,12 @@ _STAGES: dict[str, Callable[[Session], object]] = {
         session.root.manifest.observability.otel_endpoint or session.manifest.observability.otel_endpoint
     ),
     "covey.sandbox.stage": lambda session: True,
+    "covey.a2a.stage": lambda session: (
+        session.kind == "agent" and session.parent is None and not session.request.placed
+    ),
+    "covey.harness.stage": lambda session: (
+        session.kind == "agent" and getattr(session.manifest.inference, "transport", "") == "process"
+    ),
     "covey.commands.tools": lambda session: session.manifest.capabilities.shell.allow,
     "covey.components.tools": lambda session: session.capsule.of("tool"),
     "covey.mcp.tools": lambda session: session.manifest.mcp_servers,

@@ -52,15 +52,18 @@ class Observer:
         self._task: str | None = None
         self._plan: str | None = None
         self._context: str | None = None
+        self._caller: tuple[Subject, str] | None = None
+        """The trace and span of whoever sent the running task, if they gave a `traceparent`."""
 
     def start(self, outbox: Outbox) -> None:
         above = self._session.parent.part(Observer) if self._session.parent else None
         if above is not None and above.outbox is outbox:
-            self._subject: Subject = Subject(above._subject.trace, *self._about)
+            self._subject: Subject = Subject(above._current().trace, *self._about)
             self._parent: str | None = above._plan or above._task or above._span
         else:
             self._subject, self._parent = Subject(self._session.id, *self._about), None
         self.outbox = outbox
+        self._follow(self._session.log.recall("traceparent", str))
         self._session.trace.listeners.append(self._see)
 
     def _see(self, event: Event) -> None:
@@ -69,6 +72,7 @@ class Observer:
             self._task = f"{self._span}/{task_id}" if kind in EXPORTED or kind == "task_start" else self._task
         if kind == "task_start":
             self._context = event["context_id"]
+            self._follow(event.get("traceparent"))
         elif kind == "plan_start":
             self._plan = f"{self._span}/{event['event_id']}"
         elif kind in EXPORTED and self.outbox is not None:
@@ -77,9 +81,25 @@ class Observer:
                 fields["context_id"] = self._context
             span, parent = self._place(kind, event)
             duration_ms = event.get("duration_ms") or 0
-            self.outbox.add(
-                Finished(self._subject, kind, span, parent, event["timestamp"], duration_ms, fields)
-            )
+            finished = Finished(self._current(), kind, span, parent, event["timestamp"], duration_ms, fields)
+            if kind == "session_end":
+                finished.subject = self._subject
+            elif kind == "task_end" and self._caller is not None:
+                finished.remote_parent = self._caller[1]
+                self._follow(None)
+            self.outbox.add(finished)
+
+    def _current(self) -> Subject:
+        return self._subject if self._caller is None else self._caller[0]
+
+    def _follow(self, traceparent: str | None) -> None:
+        """Put the running task in its caller's trace, or go back to the session's own."""
+        if traceparent or self._caller:
+            self._session.log.put("traceparent", traceparent or "")
+            self._caller = None
+        if traceparent:
+            _, trace, span, _ = traceparent.split("-")
+            self._caller = Subject(trace, *self._about), span
 
     def _place(self, kind: str, event: Event) -> tuple[str, str | None]:
         """The span that `event` ends, and the one that holds it."""

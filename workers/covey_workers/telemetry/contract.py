@@ -41,7 +41,7 @@ class Subject(Struct, frozen=True, array_like=True):
     """A session."""
 
     trace: str
-    """The session at the top of its trace."""
+    """The session at the top of its trace, or a caller's trace id."""
     session_id: str
     name: str
     version: str
@@ -59,6 +59,8 @@ class Finished(Struct, array_like=True, gc=False):
     ended_ms: int
     duration_ms: int
     fields: dict[str, Any]
+    remote_parent: str | None = None
+    """A caller's span id, in hex, which stands in for `parent`."""
 
 
 class Export(Body):

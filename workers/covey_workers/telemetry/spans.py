@@ -51,7 +51,7 @@ def _span(event: Finished) -> Span:
     return Span(
         trace_id=bytes.fromhex(event.subject.trace.removeprefix("ses_")),
         span_id=_span_id(event.span),
-        parent_span_id=b"" if event.parent is None else _span_id(event.parent),
+        parent_span_id=_parent_id(event),
         name=name,
         kind=Span.SPAN_KIND_CLIENT if event.event_type == "inference" else Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=(event.ended_ms - max(0, event.duration_ms)) * 1_000_000,
@@ -96,6 +96,12 @@ def _response(fields: Attributes) -> Attributes:
         "gen_ai.usage.input_tokens": None if uncached is None else uncached + cached,
         "gen_ai.response.finish_reasons": [fields["stop_reason"]] if "stop_reason" in fields else None,
     }
+
+
+def _parent_id(event: Finished) -> bytes:
+    if event.remote_parent is not None:
+        return bytes.fromhex(event.remote_parent)
+    return b"" if event.parent is None else _span_id(event.parent)
 
 
 def _span_id(name: str) -> bytes:

@@ -1,0 +1,83 @@
+"""Gives a root agent its A2A door."""
+
+from __future__ import annotations
+
+import socket
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from covey.a2a import tokens
+from covey.a2a.desk import Desk
+from covey.a2a.doors import Door, listen
+from covey.agent.tasks import Tasks
+from covey.errors import CoveyError
+from covey.models.redirect import Redirect
+from covey_workers.hosts import is_loopback
+from covey_workers.http.contract import Agent
+
+if TYPE_CHECKING:
+    from covey.session.model import Ending
+    from covey.session.session import Session
+
+_LOCAL_NAMES = {"127.0.0.1": "localhost", "0.0.0.0": "localhost", "::": "[::1]"}
+
+
+async def stage(session: Session) -> None:
+    manifest, tasks, address = session.manifest, session.part(Tasks), session.request.bind
+    guarded = _is_guarded(session)
+    listener = _bind(session)
+    session.on_close.append(listener.close)
+    port = listener.getsockname()[1]
+    session.log.put("a2a_port", port)
+    session.url = f"{_LOCAL_NAMES.get(address) or (f'[{address}]' if ':' in address else address)}:{port}"
+    takes_peers = manifest.exports.peer_tasks.accept
+    agent = Agent(
+        manifest.name, manifest.version, manifest.description, tasks.acceptance != "none", takes_peers
+    )
+    passes = tokens.mint(session, port) if guarded else None
+    door = Door(session, listener, agent, passes, lambda question: session.part(Desk).answer(question))
+    tasks.reachable = True
+
+    async def begin() -> None:
+        # Until someone calls there is nobody to answer a question, and it must fail rather than hang.
+        tasks.reachable = any(task.source == "a2a" for task in tasks.known.values())
+        if not tasks.known:
+            session.feed.note("no task was given: waiting for one over A2A" + _token_note(session))
+        door.watch()
+
+    async def end(ending: Ending) -> None:
+        if tasks.reachable:
+            await session.part(Desk).close()
+        await door.finish()
+
+    session.on_begin.append(begin)
+    session.on_end.append(end)
+
+
+def _token_note(session: Session) -> str:
+    return "" if session.token_file is None else f"; the token is in {session.token_file}"
+
+
+def _is_guarded(session: Session) -> bool:
+    authentication, address = session.manifest.network.authentication, session.request.bind
+    if authentication is None or authentication.scheme == "bearer":
+        return True
+    if not is_loopback(address) or authentication.credentials:
+        message = f"{session.capsule.path}: network.authentication.scheme is none"
+        reason = "it names credentials" if authentication.credentials else f"--bind {address} is not loopback"
+        raise CoveyError("E-MAN-003", f"{message}, but {reason}", "set the scheme to bearer")
+    return False
+
+
+def _bind(session: Session) -> socket.socket:
+    """A resumed session takes its old port if it can. A load test runs many copies, so none has a set port."""
+    address = session.request.bind
+    wanted = None if session.host.service(Redirect).endpoint else session.manifest.network.internal_port
+    if wanted is None and (old := session.log.recall("a2a_port", int)):
+        with suppress(OSError):
+            return listen(address, old)
+    try:
+        return listen(address, wanted or 0)
+    except (OSError, TypeError) as error:
+        hint = "check --bind" + (", or change network.internal_port" if wanted else "")
+        raise CoveyError("E-RUN-080", f"cannot listen for A2A: {error}", hint) from error

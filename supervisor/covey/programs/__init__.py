@@ -1,0 +1,1 @@
+"""`murmur:process/process`: the programs that an agent's tools run."""

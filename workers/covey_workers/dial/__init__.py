@@ -1,0 +1,1 @@
+"""A tool's connection to a program that it started."""

@@ -1,0 +1,24 @@
+"""What the supervisor and a dial worker say to each other."""
+
+from covey_workers.messages import Body
+
+
+class Target(Body):
+    pids: list[int]
+    """The program's processes, as `/proc` names them."""
+    port: int
+
+
+class Connect(Body):
+    pass
+
+
+class Receive(Body):
+    size: int
+    timeout: float
+
+
+class Data(Body):
+    """Bytes to send, or those received."""
+
+    data: bytes = b""

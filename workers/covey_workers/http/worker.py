@@ -1,0 +1,38 @@
+"""The HTTP worker. One serves the whole host, so what it needs is imported after the fork."""
+
+import resource
+
+from covey_workers.link import Boot
+
+
+def main(boot: Boot) -> None:
+    import asyncio
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    asyncio.run(_serve(boot))
+
+
+async def _serve(boot: Boot) -> None:
+    import logging
+
+    from covey_workers.async_link import AsyncLink
+    from covey_workers.http.contract import Close, Done, Open, Orders
+    from covey_workers.http.door import Door
+    from covey_workers.http.peers import post
+    from covey_workers.messages import Body
+
+    logging.disable()  # stderr is held in memory, and any caller could fill it with bad requests
+    link = AsyncLink(boot)
+    doors: dict[str, Door] = {}
+
+    async def handle(order: Orders) -> Body:
+        if isinstance(order, Open):
+            doors[order.door] = Door(order, link)
+        elif not isinstance(order, Close):
+            return await post(order)
+        elif door := doors.pop(order.door, None):
+            await door.close()
+        return Done()
+
+    await link.serve(Orders, handle)
