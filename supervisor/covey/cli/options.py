@@ -17,7 +17,9 @@ manifest_option = click.option("--manifest", type=PATH, help="The manifest, if n
 workdir_option = click.option(
     "--workdir", type=PATH, help="The work folder.  [default: workdir/<session id> beside the manifest]"
 )
-cluster_option = click.option("--cluster", metavar="ADDRESS", help="Place the work on this Ray cluster.")
+cluster_option = click.option(
+    "--cluster", metavar="ADDRESS", help="Place the work on the Ray cluster at HOST:PORT, or `auto`."
+)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -46,6 +48,7 @@ launch_options = together(
     ),
     click.option("--unconfined", is_flag=True, help="Run commands with no sandbox."),
     click.option("--env-file/--no-env-file", default=True, help="Read the .env beside the manifest."),
+    cluster_option,
 )
 
 

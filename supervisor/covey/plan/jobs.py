@@ -161,13 +161,21 @@ class Job:
         now, worker, node = monotonic(), self.worker, self.node
         cause = None if self.error is None else result.code if type(result) is Fault else "failed"
         place = (
-            self.handle.child_id if isinstance(self.handle, _Delegation) else worker.id if worker else None
+            worker.id if worker else self.handle.child_id if isinstance(self.handle, _Delegation) else None
         )
         timing = Timing(
-            *(self.run.session.id, node.step.id, self.item, node.kind, cause is None, cause),
-            *(self.ready, self.started or now, now, place),
-            worker_born=worker.born if worker else None,
-            worker_ready=worker.ready_at if worker else None,
+            self.run.session.id,
+            node.step.id,
+            self.item,
+            node.kind,
+            cause is None,
+            cause,
+            self.ready,
+            self.started or now,
+            now,
+            place,
+            worker.born if worker else None,
+            worker.ready_at if worker else None,
         )
         for listener in self.run.listeners:
             listener(timing)
@@ -179,8 +187,11 @@ class _Delegation:
     def __init__(self, session: Session, key: str, node: Node, task: str, done: Done) -> None:
         self._session, self._done = session, done
         self.child_id: str | None = None
+        step = node.step
         try:
-            child = session.children.start(key, node.target, task, node.step.version, node.step.timeout_secs)
+            child = session.children.start(
+                key, node.target, task, step.version, step.timeout_secs, step.idempotent
+            )
         except CoveyError as error:
             self._child = None
             session.loop.call_soon(session.guarded, done, Fault(error.code, error.message))

@@ -1,0 +1,149 @@
+"""The session that a root's supervisor keeps for one that runs on a node.
+
+It has the journal row, the trace, the budget and the children, so all that holds for a tree on one host
+holds across nodes. It has no worker.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack, structs
+
+from covey.capsule.model import Capsule
+from covey.cluster import rules
+from covey.cluster.attempt import EFFECTS, Attempt
+from covey.cluster.cluster import Cluster
+from covey.cluster.messages import Start
+from covey.components.environment import spawner_variables
+from covey.errors import CoveyError
+from covey.home import private_folder
+from covey.plan.probes import Probes
+from covey.pool.restarts import Restarts
+from covey.records.journal import Row
+from covey.session.admission import Slot
+from covey.session.model import Ending, Request, Spawner
+from covey.session.session import Session
+
+if TYPE_CHECKING:
+    from covey.supervisor import Supervisor
+
+INTERRUPTED = "E-RUN-065"
+
+_AWAY = "away"
+"""The entry that is true while the rest of a session's journal is on a node."""
+_HALT_SECS = 5
+
+
+def session_class(
+    host: Supervisor, row: Row, request: Request, capsule: Capsule, parent: Session | None
+) -> type[Session]:
+    """Of a session whose root was submitted to a cluster."""
+    if row.number is not None and "session" in (past := host.journal.past(row).entries):
+        return StandIn if row.status is None and _AWAY in past and msgpack.decode(past[_AWAY]) else Session
+    if parent is None and capsule.manifest.capabilities.spawn.allow:
+        return Session  # a tree is not lost with one node
+    return Session if rules.tie(request, capsule, row.workdir) else StandIn
+
+
+class StandIn(Session):
+    def __init__(
+        self,
+        host: Supervisor,
+        row: Row,
+        request: Request,
+        capsule: Capsule,
+        environ: Mapping[str, str],
+        parent: Session | None,
+    ) -> None:
+        super().__init__(host, row, request, capsule, environ, parent)
+        self._cluster = host.service(Cluster)
+        self._attempt: Attempt | None = None
+        self._idempotent = rules.idempotent(request, capsule, parent and parent.capsule)
+        self.slot = Slot(self._cluster.admission, self.root.id)
+
+    def halt(self) -> None:
+        if self._attempt is not None and not self._halted:
+            self.cancel()
+            self._attempt.stop(self.stopping or Ending("canceled"), force=True)
+            self._after(0 if self._parked else _HALT_SECS, self._attempt.abandon)
+        super().halt()
+
+    async def _run(self) -> Ending:
+        rules.refuse_literal_keys(self.capsule)
+        self.log.put(_AWAY, True)
+        if self.log.recall(EFFECTS, bool) and not self._idempotent:
+            raise _interrupted("the supervisor died while the capsule ran on a node")
+        await self._cluster.join(self.root.request.cluster or "")
+        restarts = Restarts(self.host.settings.restart)
+        while True:
+            attempt = await self._place()
+            ending = await self._outcome(attempt)
+            if ending is not None or self.stopping is not None:
+                self.log.put(_AWAY, self._parked)
+                return structs.replace(ending or Ending("canceled"), node=self.node)
+            await self._recover(attempt, restarts.crashed(self.loop.time(), random.random()))
+
+    async def _place(self) -> Attempt:
+        parcel = await self._cluster.parcel(self.capsule)
+        await self.slot.take()
+        private_folder(self.paths.records)
+        private_folder(self.paths.workdir)
+        link = await self._cluster.freest()
+        self.state, self.node = "starting", link.name
+        self._attempt = Attempt(self, link, link.start(self._start(parcel.digest), parcel))
+        return self._attempt
+
+    def _start(self, parcel: str) -> Start:
+        facts, spawner = {"node": self.node}, None
+        if self.parent is not None:
+            from covey.agent.launch import trusted
+
+            facts |= {"spawned_by": self.parent.id, "delegation_id": self.request.delegation_id}
+            spawner = Spawner(spawner_variables(self)["MURMUR_SPAWNER"], trusted(self))
+        return Start(
+            self.id,
+            structs.replace(self.request, cluster=None, environ={}, placed=True, spawner=spawner),
+            parcel,
+            self.depth,
+            str(self.paths.records),
+            facts,
+            guarded=not self._idempotent,
+            timed=bool(self.host.service(Probes).listeners),
+        )
+
+    async def _outcome(self, attempt: Attempt) -> Ending | None:
+        """None if the node was lost. A cancel is passed on, and the node's session may still give a result."""
+        following = self.spawn(attempt.follow())
+        while not following.done():
+            try:
+                await asyncio.wait([following])
+            except asyncio.CancelledError:
+                attempt.stop(self.stopping or Ending("canceled"), force=False)
+        self._attempt = None
+        return following.result()
+
+    async def _recover(self, attempt: Attempt, delay: float | None) -> None:
+        """A lost node is a lost worker: the session runs again if that is safe, and otherwise fails."""
+        safe = self._idempotent or not attempt.had_effects
+        if self.event_id:
+            fields = {"node": self.node, "runs_again": safe and delay is not None}
+            self.trace.event("node_lost", self.event_id, fields)
+        self.feed.warn(f"warning: node {self.node} was lost")
+        if not safe:
+            raise _interrupted(f"node {self.node} was lost while the capsule ran")
+        if delay is None:
+            raise CoveyError(INTERRUPTED, "the capsule lost its node too often", "see restart.limit")
+        self.slot.release()
+        self.state = "queued"
+        self.children.cancel()
+        await self.children.join()
+        await asyncio.sleep(delay)
+
+
+def _interrupted(cause: str) -> CoveyError:
+    hint = "a capsule or step that says `idempotent: true` is run again instead"
+    return CoveyError(INTERRUPTED, f"interrupted: {cause}", hint)
