@@ -42,6 +42,7 @@ class Monitor:
         """The field for which a command was killed. Whoever made the call takes it out."""
         self._host = host
         self._trees: dict[Worker, Tree] = {}
+        self._groups: dict[object, Group] = defaultdict(dict)
         self._weighing: dict[object, asyncio.Task[None]] = {}
         self._disk = Disk(host)
         self._timer: asyncio.TimerHandle | None = None
@@ -57,28 +58,38 @@ class Monitor:
 
         return Usage() if worker.pid is None else Tree(worker.pid, commands=False).whole()
 
-    def sample(self) -> None:
-        from covey.sandbox.trees import Tree
-
-        known, trees, changed = self._trees, {}, {}
-        for worker in self._host.pool.workers.values():
-            if worker.pending and worker.pid and (limits := worker.lane.spec.limits) is not None:
-                tree = trees[worker] = known.get(worker) or Tree(worker.pid, worker.lane.spec.kind == "shell")
-                if tree.refresh(worker.since, limits.cgroup_pids_max):
-                    self._judge_alone(worker, tree, limits)
-                    changed[worker.lane.owner if tree.commands else worker] = limits
-        self._trees = trees
-        groups: dict[object, Group] = defaultdict(dict)
-        for worker, tree in trees.items() if changed else ():
-            if (key := worker.lane.owner if tree.commands else worker) in changed:
-                groups[key][worker] = tree
-        for sharer, limits in changed.items():
-            self._judge_together(sharer, groups[sharer], limits)
-
     def _tick(self) -> None:
         self._timer = self._host.loop.call_later(TICK_SECS, self._tick) if self._host.sessions else None
-        self.sample()
+        trees, workers = self._trees, self._host.pool.workers
+        # This line is all that a quiet worker costs, and there may be thousands.
+        stirred = [w for w in workers.values() if w.pending and (w not in trees or trees[w].stirred(w.since))]
+        for key, limits in dict(filter(None, map(self._sample, stirred))).items():
+            busy = {worker: tree for worker, tree in self._groups[key].items() if _at_work(worker, tree)}
+            if busy:
+                self._judge_together(key, busy, limits)
+        if self._timer is None or len(trees) > 2 * len(workers):
+            self._forget_the_dead()
         self._disk.poll()
+
+    def _sample(self, worker: Worker) -> tuple[object, Resources] | None:
+        """Whose limits it shares, and what they are, if it has any."""
+        if worker.pid is None or (limits := worker.lane.spec.limits) is None:
+            return None
+        if (tree := self._trees.get(worker)) is None:
+            from covey.sandbox.trees import Tree
+
+            tree = self._trees[worker] = Tree(worker.pid, worker.lane.spec.kind == "shell")
+        key = _sharer(worker, tree)
+        self._groups[key][worker] = tree
+        tree.refresh(worker.since, limits.cgroup_pids_max)
+        self._judge_alone(worker, tree, limits)
+        return key, limits
+
+    def _forget_the_dead(self) -> None:
+        self._trees = {worker: tree for worker, tree in self._trees.items() if worker.state != "dead"}
+        self._groups.clear()
+        for worker, tree in self._trees.items():
+            self._groups[_sharer(worker, tree)][worker] = tree
 
     def _judge_alone(self, worker: Worker, tree: Tree, limits: Resources) -> None:
         if limits.cpu_seconds is not None and tree.cpu_seconds > limits.cpu_seconds + _CPU_SLACK_SECS:
@@ -125,3 +136,11 @@ class Monitor:
         if self._timer is not None:
             self._timer.cancel()
         await asyncio.gather(*self._weighing.values(), self._disk.idle())
+
+
+def _sharer(worker: Worker, tree: Tree) -> object:
+    return worker.lane.owner if tree.commands else worker
+
+
+def _at_work(worker: Worker, tree: Tree) -> bool:
+    return worker.state == "ready" and bool(worker.pending) and tree.call == worker.since

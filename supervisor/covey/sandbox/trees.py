@@ -34,30 +34,29 @@ class Tree:
         self._known: dict[int, psutil.Process] = {}
         self._clocks: list[int] = []
         self._ran_ns = 0
-        self._call = -1.0
+        self.call = -1.0
         self._cpu_before = 0.0
 
-    def refresh(self, call: float, most: int) -> bool:
-        """Sample up to `most` members, unless nothing can have changed. `call` tells one call from the next."""
+    def stirred(self, call: float) -> bool:
+        """Whether a new sample could differ. `call` tells one of the worker's calls from the next."""
+        if self.commands:  # a fork takes next to no time, and the child may be a hog
+            return call != self.call or self._ran() != self._ran_ns
+        return not 0 <= self._ran() - self._ran_ns <= _QUIET_NS
+
+    def refresh(self, call: float, most: int) -> None:
+        """Sample its members, and stop at the first one past `most`."""
         ran = self._ran()
-        if (
-            call == self._call
-            and self._clocks
-            and 0 <= ran - self._ran_ns <= (0 if self.commands else _QUIET_NS)
-        ):
-            return False
         everyone = self._walk(most + _WORKERS_OWN)
         own = everyone[:_WORKERS_OWN] if self.commands else []
         self.members = everyone[len(own) :]
-        # A clock is read before its sample, so that whatever a process does later is seen next time.
+        # The clocks are read before the walk, so that a later fork is seen. New clocks take one more sample.
         clocks = [~process.pid << 3 | 2 for process in self.members or own]
         self._clocks, self._ran_ns = clocks, ran if clocks == self._clocks else 0
         spent = self._measure()
         reaped = sum(map(_reaped_seconds, own))
-        if call != self._call:
-            self._call, self._cpu_before = call, reaped if self.commands else spent
+        if call != self.call:
+            self.call, self._cpu_before = call, reaped if self.commands else spent
         self.cpu_seconds = spent + reaped - self._cpu_before
-        return True
 
     def whole(self) -> Usage:
         """Of the worker and all that it has started, over its life."""
