@@ -93,7 +93,8 @@ def seeds_from(pattern: str) -> list[bytes]:
     return [path.read_bytes() for path in sorted(EXAMPLES.rglob(pattern))]
 
 
-JSON_PLAN = b'{"id":"p","steps":[{"id":"a","tool":"t","input":{"x":[1,"$b.output"]}},{"id":"b","capsule":"c","input":"x"}]}'
+JSON_PLAN = b"""{"id": "p", "steps": [{"id": "a", "tool": "t", "input": {"x": [1, "$b.output"]}},
+{"id": "b", "capsule": "c", "input": "x"}]}"""
 TARGETS: dict[str, tuple[Callable[[str], None], list[bytes]]] = {
     "conditions": (condition, [b"$a.status == 'success' && \"x\"<$b.c.output || 'a'!='b'"]),
     "words": (words, [b'bash -c \'echo "a b" \\\' c\' d\\ e "" $item']),
