@@ -25,6 +25,12 @@ from covey_workers.link import Boot
 from covey_workers.messages import Exited, Forked, Kill, Spawn
 
 _MAX_ORDER_BYTES = 1024
+_LIKELY_ENTRIES = (
+    "covey_workers.component.worker",
+    "covey_workers.shell.worker",
+    "covey_workers.sandbox.probe",
+)
+"""Imported while the supervisor is still starting, until its first order comes."""
 
 
 class Spawner:
@@ -46,6 +52,11 @@ class Spawner:
         signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         channel, poll = self._channel.fileno(), select.poll()
         poll.register(self._deaths, select.POLLIN)
+        poll.register(channel, select.POLLIN)
+        for entry in _LIKELY_ENTRIES:
+            if not poll.poll(0):
+                with suppress(OSError, ImportError):  # reported if such a worker is ever wanted
+                    importlib.import_module(entry)
         with suppress(ConnectionError):
             while True:
                 poll.register(channel, select.POLLIN | (select.POLLOUT if self._reports else 0))

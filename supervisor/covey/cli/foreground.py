@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,6 @@ def run_to_end(
     capsule: Path | None, on_update: Callable[[Outcome], None] | None = None, **options: Any
 ) -> Outcome:
     """Through the daemon if one is up, else in this process. The options are those of `make_request`."""
-    gc.set_threshold(50_000)  # the default walks a big plan's objects over and over
     with Covey() as covey:
         (queued,) = covey.submit_request(make_request(capsule, **options))
         return follow(covey, queued.session_id, on_update)

@@ -1,5 +1,7 @@
 """The `covey` command. A subcommand's module is imported only when it is run."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -79,6 +81,8 @@ def covey() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default the collector walks the imports, and a big plan, over and over
+    atexit.register(gc.freeze)  # and once more at the end
     try:
         covey(prog_name="covey")
     except (CoveyError, OSError) as error:
