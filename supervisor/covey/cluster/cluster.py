@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from covey.stub.script import Script
     from covey.supervisor import Supervisor
 
-_LOOK_SECS = 2
+_LOOK_SECS = 1
 _RETRY_SECS = 10
 _NO_NODE_SECS = 60
 
@@ -148,8 +148,9 @@ class Cluster:
                 self._keep(self._host.loop.create_task(self._serve(member.id, link)))
 
     async def _serve(self, member: str, link: Link) -> None:
+        rested = self._host.loop.time() + _RETRY_SECS
         await link.run(self.stub)
-        await asyncio.sleep(_RETRY_SECS)
+        await asyncio.sleep(max(_LOOK_SECS, rested - self._host.loop.time()))
         del self._links[member]  # if Ray still has the node, it gets a new actor
 
     def _resize(self) -> None:

@@ -57,9 +57,13 @@ class Placed:
         self._intent: asyncio.Future[m.Answer] | None = None
         self._task = node.host.loop.create_task(self._live())
 
+    @property
+    def _forced(self) -> bool:
+        return self._stop is not None and self._stop.force
+
     def take(self, message: m.Stop | m.Answer) -> None:
         if isinstance(message, m.Stop):
-            self._stop = message
+            self._stop = self._stop if self._forced else message
             self._obey()
         elif (asked := self._asked.pop(message.number, None)) is not None and not asked.done():
             asked.set_result(message)
@@ -101,7 +105,7 @@ class Placed:
 
     async def _run(self) -> m.Ended:
         capsule = await self._node.depot.capsule(self._start.parcel)
-        if self._start.guarded and _acts_unseen(self._start, capsule):
+        if self._start.guarded and self._stop is None and _acts_unseen(self._start, capsule):
             await self.ask(m.Intend)
         session = self._create(capsule)
         while self._start.depth == 0 and not session.ended.done():
@@ -109,7 +113,7 @@ class Placed:
             self.send(m.Progressed(self.id, session.feed.progress))
         ending, pieces = await session.ended, _files_of(session)
         batch, more = await asyncio.to_thread(folders.next_batch, pieces)
-        while more and not (self._stop and self._stop.force):
+        while more and not self._forced:
             await self.ask(partial(m.Files, pieces=batch))
             batch, more = await asyncio.to_thread(folders.next_batch, pieces)
         entries = {} if ending.status == "ok" else session.host.journal.past(session.log.row).entries
@@ -137,7 +141,7 @@ class Placed:
             return
         if (session := self._session) is not None:
             error = self._stop.ending.error
-            session.cancel(self._stop.ending.status, error and error.error())
+            session.cancel(self._stop.ending.status, None if error is None else error.error())
         if self._stop.force:  # the root may have stopped listening
             for number in list(self._asked):
                 self.take(m.Answer(self.id, number, Refusal("session", 0, 0, 0), Ending("canceled")))
@@ -159,7 +163,7 @@ class Placed:
     async def _clear_away(self, session: Session) -> None:
         """The root's supervisor has all of it now."""
         places = [session.paths.workdir, session.paths.records, *filter(None, [_conversation(session)])]
-        await asyncio.to_thread(lambda: [remove(place) for place in places])
+        await asyncio.to_thread(_remove_all, places)
         with suppress(CoveyError, OSError):
             retention.remove(session.host.journal, session.log.row)
             session.paths.records.parent.rmdir()
@@ -197,3 +201,8 @@ def _files_of(session: Session) -> Iterator[m.Piece]:
     yield from folders.pieces_of("work", session.paths.workdir)
     if (conversation := _conversation(session)) is not None:
         yield from folders.pieces_of("conversations", conversation.parent, conversation.name)
+
+
+def _remove_all(places: list[Path]) -> None:
+    for place in places:
+        remove(place)

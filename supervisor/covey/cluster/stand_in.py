@@ -11,7 +11,7 @@ import random
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from covey.capsule.model import Capsule
 from covey.cluster import rules
@@ -38,18 +38,14 @@ _AWAY = "away"
 _HALT_SECS = 5
 
 
-def session_class(
-    host: Supervisor, row: Row, request: Request, capsule: Capsule, parent: Session | None
-) -> type[Session]:
-    """Of a session whose root was submitted to a cluster."""
-    if row.number is not None and "session" in (past := host.journal.past(row).entries):
-        return StandIn if row.status is None and _AWAY in past and msgpack.decode(past[_AWAY]) else Session
-    if parent is None and capsule.manifest.capabilities.spawn.allow:
-        return Session  # a tree is not lost with one node
-    return Session if rules.tie(request, capsule, row.workdir) else StandIn
+def session_class(row: Row, request: Request, capsule: Capsule, parent: Session | None) -> type[Session]:
+    """In a cluster. A root that may delegate runs here, so that no node takes a whole tree with it."""
+    return Session if parent is None and capsule.manifest.capabilities.spawn.allow else StandIn
 
 
 class StandIn(Session):
+    """One that is tied to this host runs here, as any other session does."""
+
     def __init__(
         self,
         host: Supervisor,
@@ -62,8 +58,10 @@ class StandIn(Session):
         super().__init__(host, row, request, capsule, environ, parent)
         self._cluster = host.service(Cluster)
         self._attempt: Attempt | None = None
-        self._idempotent = rules.idempotent(request, capsule, parent and parent.capsule)
-        self.slot = Slot(self._cluster.admission, self.root.id)
+        self._idempotent = rules.idempotent(request, capsule, None if parent is None else parent.capsule)
+        self._tie = self._find_tie()
+        if self._tie is None:
+            self.slot = Slot(self._cluster.admission, self.root.id)
 
     def halt(self) -> None:
         if self._attempt is not None and not self._halted:
@@ -72,9 +70,17 @@ class StandIn(Session):
             self._after(0 if self._parked else _HALT_SECS, self._attempt.abandon)
         super().halt()
 
+    def _find_tie(self) -> str | None:
+        if not self.event_id:
+            return rules.tie(self.request, self.capsule, self.log.row.workdir)
+        return None if self.log.recall(_AWAY, bool) and not self.rerun else "it goes on from its records"
+
     async def _run(self) -> Ending:
+        self.log.put(_AWAY, self._tie is None)
+        if self._tie is not None:
+            self.feed.warn(f"note: {self.manifest.name} runs on this host, as {self._tie}")
+            return await super()._run()
         rules.refuse_literal_keys(self.capsule)
-        self.log.put(_AWAY, True)
         if self.log.recall(EFFECTS, bool) and not self._idempotent:
             raise _interrupted("the supervisor died while the capsule ran on a node")
         await self._cluster.join(self.root.request.cluster or "")
@@ -83,7 +89,6 @@ class StandIn(Session):
             attempt = await self._place()
             ending = await self._outcome(attempt)
             if ending is not None or self.stopping is not None:
-                self.log.put(_AWAY, self._parked)
                 return structs.replace(ending or Ending("canceled"), node=self.node)
             await self._recover(attempt, restarts.crashed(self.loop.time(), random.random()))
 

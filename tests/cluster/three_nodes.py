@@ -1,0 +1,168 @@
+"""Run by `test_on_ray.py`, under `scripts/offline`. The cases share a cluster, and the last kills a node."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from covey import Covey
+from covey.home import Home
+from support import wat
+from support.agents import delegate
+from support.cluster import KEY, TOKENS, Nodes, agent_files, fan_out, parent_files, write
+from support.stub import call
+from support.waiting import events, eventually, gone
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with Nodes() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def root(nodes, tmp_path_factory):
+    """One supervisor for most cases, as each new one starts an actor on every node."""
+    with Covey(Home.find(None, {"HOME": str(tmp_path_factory.mktemp("user"))}), daemon=False) as opened:
+        yield opened
+
+
+def step(capsule, **keys):
+    return {"id": "a", "capsule": capsule, "input": "x", **keys}
+
+
+def plan(*steps):
+    return {"id": "plan", "steps": steps}
+
+
+def children_of(root, parent):
+    return [root.wait(event["child_session_id"]) for event in events(parent, "delegation_start")]
+
+
+def kill_actor(root, session_id):
+    """The node's supervisor dies, which to the root's is as if the node had."""
+    worker = eventually(lambda: [each for each in root.workers() if each.session_id == session_id])[0]
+    next(each for each in psutil.Process(worker.pid).parents() if each.name().startswith("ray::")).kill()
+
+
+def test_roots_are_spread_and_bring_back_result_records_and_conversation(nodes, root, stub, project):
+    model = stub({"text": "Done.", "barrier": 3, "usage": TOKENS}, api_key=KEY)
+    folder = write(project(), agent_files(model))
+    queued = root.submit_many(3, folder, task="go", cluster=nodes.address)
+    outcomes = [root.wait(each.session_id) for each in queued]
+    assert [(each.status, each.result) for each in outcomes] == [("ok", "Done.")] * 3
+    assert {each.node for each in outcomes} == {node.name for node in nodes.nodes}
+    assert Path(outcomes[0].records_dir, "out/result.txt").read_text() == "Done."
+    assert events(outcomes[0], "session_end")[0]["total_turns"] == 1
+    assert len(list(root.home.root.glob("conversations/agent/*/conversation.jsonl"))) == 3
+
+
+def test_the_submitters_key_does_not_reach_a_node(nodes, root, stub, project):
+    folder = project({"murmur.yaml": stub().manifest(api_key="${ONLY_HERE}")})
+    outcome = root.run(folder, task="go", cluster=nodes.address, environ={"ONLY_HERE": "secret"})
+    assert "${ONLY_HERE}, which is not set" in outcome.error.message
+    project({"murmur.yaml": stub().manifest(api_key="sk-in-the-manifest")})
+    outcome = root.run(folder, task="go", cluster=nodes.address)
+    assert (outcome.error.code, outcome.node) == ("E-RUN-081", None)
+
+
+def test_commands_run_on_the_node_and_a_failed_plan_is_resumed_from_its_records(nodes, root, project):
+    folder = project(wat.capsule(capabilities={"shell": {"allow": ["bash"]}}))
+    steps = [
+        {"id": "a", "shell": "bash -c 'echo once >> log; printf %9000000s x > big'"},
+        {"id": "b", "shell": "bash -c 'test -e mended'", "depends_on": ["a"]},
+    ]
+    outcome = root.run(folder, plan=plan(*steps), cluster=nodes.address)
+    assert (outcome.report.failed_step, bool(outcome.node)) == ("b", True)
+    assert Path(outcome.workdir, "big").read_bytes() == b"x".rjust(9_000_000)
+    Path(outcome.workdir, "mended").touch()
+    assert root.wait(root.resume(outcome.session_id).session_id).status == "ok"
+    assert Path(outcome.workdir, "log").read_text() == "once\n"
+
+
+def test_a_placed_parents_children_are_placed_and_share_the_trees_ceiling(nodes, root, stub, project):
+    def turn(asked):
+        if asked.task == "x" and asked.turn == 0:
+            return delegate("leaf", "one", "two", "three") | {"usage": TOKENS}
+        return {"text": "ok", "usage": {"input_tokens": 10, "output_tokens": 990 * (asked.task != "x")}}
+
+    model = stub(turn)
+    middle = {f"middle/{name}": text for name, text in parent_files(model, "leaf").items()}
+    files = parent_files(model, "middle", "leaf", ceiling=2900) | middle
+    files |= agent_files(model, "middle/leaf") | agent_files(model, "leaf")
+    outcome = root.run(write(project(), files), plan=plan(step("middle")), cluster=nodes.address)
+    (middle,) = children_of(root, outcome)
+    leaves = children_of(root, middle)
+    assert sorted(leaf.status for leaf in leaves) == ["ok", "ok", "spend_ceiling_reached"]
+    assert all(leaf.node and leaf.parent_id == middle.session_id for leaf in leaves)
+    assert events(leaves[0], "session_start")[0]["spawned_by"] == middle.session_id
+
+
+def test_the_operator_sees_nodes_restarts_a_worker_and_cancels_a_tree(nodes, root, stub, project, covey):
+    model = stub({"hold": True})
+    folder = write(project(), parent_files(model, "kid") | agent_files(model, "kid"))
+    queued = root.submit(folder, plan=plan(step("kid")), cluster=nodes.address)
+    model.wait_held()
+    child = root.sessions()[1]
+    (worker,) = [each for each in root.workers() if each.session_id == child.session_id]
+    assert worker.node == child.node
+    for command in ("ps", "workers"):
+        assert child.node in covey(command, env={"COVEY_HOME": str(root.home.root)}).stdout
+    process = psutil.Process(worker.pid)
+    assert root.restart(worker.worker_id) == [worker.worker_id]
+    eventually(lambda: gone(process))
+    root.cancel(queued.session_id)
+    assert root.wait(queued.session_id).status == root.wait(child.session_id).status == "canceled"
+    assert not [each for each in root.workers() if each.session_id]
+
+
+def test_the_command_load_tests_a_cluster_with_a_stub_on_each_node(nodes, stub, project, covey):
+    write(project(), agent_files(stub()))
+    done = covey(
+        "loadtest", "--task", "go", "--cluster", nodes.address, "--runs", 6, "--concurrency", 3, "--json"
+    )
+    (level,) = json.loads(done.stdout)["levels"]
+    assert (level["runs_completed"], level["runs_failed"]) == (6, 0)
+
+
+def test_a_supervisor_that_dies_takes_its_sessions_on_nodes_with_it(nodes, project, covey):
+    project(wat.capsule(script=wat.script_holding()))
+    running = covey.start("run", "--task", "go", "--cluster", nodes.address, stdout=subprocess.DEVNULL)
+    eventually(
+        lambda: [path for node in nodes.nodes for path in node.home.root.glob("cluster/*/work/*/started")]
+    )
+    (worker,) = [psutil.Process(each["pid"]) for each in covey.json("workers") if each["kind"] == "capsule"]
+    running.kill()
+    eventually(lambda: gone(worker))
+    assert "interrupted" in covey("resume", "@1", code=1).stderr
+
+
+def test_a_fan_out_outlasts_a_node(nodes, root, project):
+    assert fan_out(nodes, root, project(), 12)["ran_again"]
+
+
+def test_a_child_that_has_acted_is_interrupted_and_one_that_has_not_runs_again(nodes, root, stub, project):
+    def turn(asked):
+        return call("note") if asked.task == "act" and asked.turn == 0 else {"text": "ok", "hold": holding}
+
+    model, holding = stub(turn), True
+    kid = agent_files(model, "kid", {"note": wat.ECHO})
+    folder = write(project(), parent_files(model, "kid") | kid)
+    steps = [
+        step("kid", id=name, input=task, on_error="continue", **keys)
+        for name, task, keys in [
+            ("acts", "act", {}),
+            ("thinks", "think", {}),
+            ("may", "act", {"idempotent": True}),
+        ]
+    ]
+    queued = root.submit(folder, plan=plan(*steps), cluster=nodes.address)
+    model.wait_held(3)
+    holding = False
+    for session_id in {info.node: info.session_id for info in root.sessions()[1:]}.values():
+        kill_actor(root, session_id)
+    report = root.wait(queued.session_id).report
+    assert "interrupted" in report.step("acts").error
+    assert report.step("thinks").output == report.step("may").output == "ok"
