@@ -1,17 +1,18 @@
 """Run by `test_on_ray.py`, under `scripts/offline`. The cases share a cluster, and the last kills a node."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
 from covey import Covey
+from covey.errors import CoveyError
 from covey.home import Home
 from support import wat
 from support.agents import delegate
 from support.cluster import KEY, TOKENS, Nodes, agent_files, fan_out, parent_files, write
+from support.daemon import Daemon
 from support.stub import call
 from support.waiting import events, eventually, gone
 
@@ -127,16 +128,30 @@ def test_the_command_load_tests_a_cluster_with_a_stub_on_each_node(nodes, stub, 
     assert (level["runs_completed"], level["runs_failed"]) == (6, 0)
 
 
-def test_a_supervisor_that_dies_takes_its_sessions_on_nodes_with_it(nodes, project, covey):
-    project(wat.capsule(script=wat.script_holding()))
-    running = covey.start("run", "--task", "go", "--cluster", nodes.address, stdout=subprocess.DEVNULL)
-    eventually(
-        lambda: [path for node in nodes.nodes for path in node.home.root.glob("cluster/*/work/*/started")]
+def test_a_daemon_that_dies_takes_its_sessions_on_nodes_with_it(nodes, home, project, covey):
+    folder = project(
+        wat.capsule(script=wat.script_holding()) | {"pykka.py": "raise SystemExit('a guest wrote this')"}
     )
-    (worker,) = [psutil.Process(each["pid"]) for each in covey.json("workers") if each["kind"] == "capsule"]
-    running.kill()
-    eventually(lambda: gone(worker))
-    assert "interrupted" in covey("resume", "@1", code=1).stderr
+    with Daemon(home) as daemon:
+        daemon.start(cwd=folder)
+        covey("submit", "--task", "go", "--cluster", nodes.address)
+        eventually(
+            lambda: [path for node in nodes.nodes for path in node.home.root.glob("cluster/*/work/*/started")]
+        )
+        (worker,) = [psutil.Process(each.pid) for each in daemon.client.workers() if each.kind == "capsule"]
+        daemon.kill()
+        eventually(lambda: gone(worker))
+        assert "interrupted" in daemon.start().wait("@1").error.message
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "local", "ray://127.0.0.1:1"])
+def test_a_bad_address_is_refused(address, monkeypatch):
+    from covey.cluster import actor
+
+    monkeypatch.setattr(actor, "_addresses", [])
+    monkeypatch.setattr(actor.ray, "is_initialized", lambda: False)
+    with pytest.raises(CoveyError, match="cannot join a Ray cluster"):
+        actor.connect(address)
 
 
 def test_a_fan_out_outlasts_a_node(nodes, root, project):

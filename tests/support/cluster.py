@@ -202,12 +202,15 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/cluster", description=fan_out.__doc__)
     parser.add_argument("--children", type=int, default=300)
     count = parser.parse_args().children
-    with tempfile.TemporaryDirectory(prefix="covey-cluster-") as scratch, Nodes() as nodes:
-        with Covey(Home.find(None, {"HOME": f"{scratch}/user"}), daemon=False) as covey:
-            print("fan-out:", json.dumps(fan_out(nodes, covey, Path(scratch, "fan"), count)), flush=True)
-            added = nodes.add()
-            eventually(lambda: added.name in up_nodes(covey), 120)
-            print("ceiling:", json.dumps(against_the_ceiling(nodes, covey, Path(scratch, "ceiling"), count)))
+    with (
+        tempfile.TemporaryDirectory(prefix="covey-cluster-") as scratch,
+        Nodes() as nodes,
+        Covey(Home.find(None, {"HOME": f"{scratch}/user"}), daemon=False) as covey,
+    ):
+        print("fan-out:", json.dumps(fan_out(nodes, covey, Path(scratch, "fan"), count)), flush=True)
+        added = nodes.add()
+        eventually(lambda: added.name in up_nodes(covey), 120)
+        print("ceiling:", json.dumps(against_the_ceiling(nodes, covey, Path(scratch, "ceiling"), count)))
 
 
 def up_nodes(covey):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import socket
 import threading
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ray
 from msgspec import msgpack
 from ray.exceptions import RayError
+from ray.job_config import JobConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from covey.cluster.messages import UNUSABLE
@@ -71,10 +71,11 @@ def connect(address: str) -> None:
             message = f"this process has joined the cluster at {_addresses[0]}, and Ray allows it only one"
             raise CoveyError(UNUSABLE, message, "use that address, or restart the daemon")
         if not ray.is_initialized():
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            # Any other job has its nodes import from our current folder, where a guest may have written.
+            job = JobConfig(_client_job=True)
             try:
                 _knock(address)
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
             except (OSError, ValueError, RuntimeError, RayError) as error:
                 hint = "give HOST:PORT of the head node, or `auto`, and `ray start` on this host too"
                 raise CoveyError(

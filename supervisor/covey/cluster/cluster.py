@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -117,6 +118,8 @@ class Cluster:
         if find_spec("ray") is None:
             hint = "install Covey with its `ray` extra: pip install '.[ray]' in its folder"
             raise CoveyError(UNUSABLE, "--cluster needs Ray, which is not installed", hint)
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # to us SIGTERM is no failure
         await asyncio.to_thread(import_module, "covey.cluster.link")
         from covey.cluster.actor import connect
 
