@@ -32,7 +32,7 @@ def test_a_new_agent_passes_its_done_check_and_is_not_overwritten(written, super
     assert "is already there" in covey("new", "plan", folder, code=1).stderr
 
 
-@pytest.mark.parametrize(("kind", "output"), [("plan", "Hello, grouse\n"), ("tool", '"words": 6')])
+@pytest.mark.parametrize(("kind", "output"), [("plan", "Hello, grouse\n"), ("tool", r"\"words\": 6")])
 def test_a_new_plan_or_tool_runs(written, supervisor, kind, output):
     folder = written(kind)
     report = supervisor.run_plan(folder / "plan.yaml", folder)

@@ -1,5 +1,8 @@
 id: try-__NAME__
 steps:
-  - id: try
+  - id: count  # once for each item, all at the same time; for_each also takes an earlier step's output
     tool: "__NAME__"
-    input: {text: to be or not to be, top: 2}
+    for_each:
+      - to be or not to be
+      - a rose is a rose is a rose
+    input: {text: $item, top: 2}

@@ -37,6 +37,9 @@ def parse_artifact_manifest(
         if "inference" in data:
             data.setdefault("runtime", "capsule")
         data.update({key: value for key, value in (defaults or {}).items() if key not in data})
+        if "artifacts" in data and "runtime" not in data:
+            message = f"{name} has no `runtime`, `inference` or script, so it is not an artifact's manifest"
+            raise CoveyError("E-MAN-001", message, "name the folder of one tool, such as tools/<name>")
     findings = Findings(name, data, warnings)
     manifest = convert(data, ArtifactManifest, name, unknown=partial(_judge_key, findings))
     _check_schema(manifest, findings)

@@ -14,6 +14,7 @@ from covey.capsule.manifest import Capabilities, Entry, Inference, Manifest, Ret
 from covey.commands.environment import CREDENTIALS, matches
 from covey.commands.words import split_words
 from covey.documents import Location, convert, did_you_mean, parse_document
+from covey.errors import CoveyError
 
 KEY_REFERENCE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}")
 
@@ -21,6 +22,8 @@ KEY_REFERENCE = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)\}")
 def parse_manifest(text: str, name: str, warnings: list[str]) -> tuple[Manifest, str]:
     """The manifest, and a text of it that guests may read."""
     findings = Findings(name, parse_document(text, name), warnings)
+    if isinstance(findings.data, dict) and "steps" in findings.data and "name" not in findings.data:
+        raise CoveyError("E-MAN-001", f"{name} is a plan, not a manifest", "run it with `covey plan run`")
     manifest = convert(findings.data, Manifest, name, unknown=partial(judge_key, findings))
     if not names.is_segment(manifest.name):
         raise findings.refusal("E-MAN-003", ("name",), "cannot name a capsule", names.SEGMENT_RULE)

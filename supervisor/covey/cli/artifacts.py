@@ -19,7 +19,12 @@ global_option = click.option("-g", "--global", "user", is_flag=True, help="Use t
 @click.option("-o", "--output", type=PATH, help="The zip, or a folder for it.  [default: in DIR]")
 @json_option
 def build(folder: Path | None, output: Path | None, as_json: bool) -> None:
-    """Pack a tool, hook, driver, skill or capsule as a .mur.zip, compiling Python or WAT first."""
+    """Pack a tool, hook, driver, skill or capsule as a .mur.zip, compiling Python or WAT first.
+
+    \b
+    Example:
+      covey build tools/word-count
+    """
     from covey.artifacts import build as building
 
     built = building.build(folder or Path(), output, Home.find(), note)
@@ -33,7 +38,12 @@ def build(folder: Path | None, output: Path | None, as_json: bool) -> None:
 @click.argument("path", metavar="[ZIP]", type=PATH, required=False)
 @json_option
 def publish(path: Path | None, as_json: bool) -> None:
-    """Put a zip in the global store as local/<name>. With a folder, or nothing: the zip built there."""
+    """Put a zip in the global store as local/<name>. With a folder, or nothing: the zip built there.
+
+    \b
+    Example:
+      covey build tools/word-count && covey publish tools/word-count
+    """
     from covey.artifacts import candidate
 
     path = path or Path()
@@ -62,6 +72,11 @@ def install(
     """Install artifacts, and pin them in murmur.lock. With no REF: all that the manifest names.
 
     A REF is <scope>/<name>[@<version>], github:<owner>/<repo>[@<tag>], or the path or URL of a zip.
+
+    \b
+    Examples:
+      covey install --frozen
+      covey install ./word-count-0.1.0.mur.zip
     """
     from tempfile import TemporaryDirectory
 
@@ -101,7 +116,12 @@ def install(
 @manifest_option
 @json_option
 def list_artifacts(user: bool, both: bool, manifest: Path | None, as_json: bool) -> None:
-    """List installed artifacts: the project's or, outside a project, the global store's."""
+    """List installed artifacts: the project's or, outside a project, the global store's.
+
+    \b
+    Example:
+      covey list --all
+    """
     path = _nearest(manifest)
     stores = [] if path is None or (user and not both) else [Store.of_project(path.parent)]
     if both or not stores:

@@ -20,7 +20,12 @@ from covey.submission import find_manifest
 @manifest_option
 @json_option
 def doctor(folder: Path | None, manifest: Path | None, as_json: bool) -> None:
-    """Check this host and, if there is one, the project. It exits 1 if a run would be refused."""
+    """Check this host and, if there is one, the project. It exits 1 if a run would be refused.
+
+    \b
+    Example:
+      covey doctor my-agent
+    """
     home, path = Home.find(), find_manifest(manifest or folder)
     host, settings = _host_checks(home)
     checkup = Checkup(home, settings, os.environ, note)

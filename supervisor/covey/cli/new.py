@@ -28,11 +28,15 @@ def new(kind: str, folder: Path | None, name: str | None, as_json: bool) -> None
 
     \b
     agent   a model that uses a shell, with a done check
-    tool    a Python function that runs as a wasm component
+    tool    a Python function that runs as a wasm component, and a plan that fans it out
     hook    Python functions that see, or refuse, what an agent does
     plan    a graph of commands that fans out
     repair  an example: an agent mends a repository until its tests pass
     review  an example: a lead agent with reviewer children and two hooks
+
+    \b
+    Example:
+      covey new tool word-count
     """
     folder = folder or Path(kind if kind in _EXAMPLES else f"my-{kind}")
     name = _checked(name or _name_from(folder, kind))

@@ -55,9 +55,10 @@ def run_plan(file: Path, folder: Path | None, manifest: Path | None, as_json: bo
 def conclude(outcome: Outcome, as_json: bool) -> None:
     """Print how a plan's session ended, and exit with its code."""
     if outcome.report is not None:
-        (say_json if as_json else _say_report)(outcome.report)
+        say_json(outcome.report) if as_json else _say_report(outcome.report, outcome.workdir)
     if outcome.error is not None:
-        complain(outcome.error.error())
+        error = outcome.error
+        complain(CoveyError(error.code, error.message.rstrip(), error.hint or _likely_remedy(outcome)))
     if not as_json:
         say(f"session: {outcome.session_id}\nstatus:  {outcome.status or outcome.state}")
     elif outcome.report is None and outcome.error is None:
@@ -119,7 +120,21 @@ def _read(file: Path) -> Graph:
     return found
 
 
-def _say_report(report: Report) -> None:
+def _likely_remedy(outcome: Outcome) -> str | None:
+    """For the two failures that look like a broken host to someone who has not met the sandbox."""
+    said = outcome.error.message if outcome.error else ""
+    missing = "No such file or directory" in said or "FileNotFoundError" in said
+    if missing and Path(outcome.workdir).name == outcome.session_id:
+        return "steps start in a new, empty work folder; to work on the files here, add --workdir ."
+    if "Permission denied" in said or "command not found" in said:
+        return (
+            "a command can start only the programs in capabilities.shell.allow, and write only in its work"
+            " folder; `covey run --explain-scope` lists the grants"
+        )
+    return None
+
+
+def _say_report(report: Report, workdir: str) -> None:
     steps = report.steps
     if len(steps) > _LISTED_STEPS:
         failed = [step for step in steps[:-1] if step.status == "failed"]
@@ -130,4 +145,6 @@ def _say_report(report: Report) -> None:
         say(f"and {len(report.steps) - len(steps):,} more steps; --json prints them all")
     if report.not_run:
         say(f"not run ({len(report.not_run):,}): {one_line(', '.join(report.not_run[:100]))}")
+    if Path(workdir).is_dir():
+        say(f"workdir: {workdir}")
     say(f"records: {report.records_dir}\ntime:    {report.duration_ms:,} ms")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from covey.cli import options
-from covey.cli.output import EXIT_CODES, complain, exit_code, say, say_json
+from covey.cli.output import EXIT_CODES, complain, exit_code, note, one_line, say, say_json
 
 if TYPE_CHECKING:
     from covey.session.model import Outcome
@@ -59,17 +60,21 @@ def run(
     Examples:
       covey run --task "Make the tests pass" --workdir .
       covey run reviewer --task task.md --deadline 600
-      covey run --resume --task "Now update the changelog"
+      covey run --resume --task "Now update the changelog" --workdir .
     """
     if launch["resume"] is not None and launch["context_id"] is not None:
         raise click.UsageError("--resume and --context cannot be used together")
     if (launch["installed"] is None) != (launch["capsule_version"] is None):
         raise click.UsageError("--capsule and --capsule-version go together")
+    if task is None and folder is not None and " " in folder.name and not os.path.lexists(folder):
+        raise click.UsageError(f"there is no folder {one_line(str(folder))!r}; a task goes after --task")
     if explain_scope:
         _explain(manifest or folder, launch, as_json)
         return
     from covey.cli.foreground import run_to_end
 
+    if launch["resume"] is not None and launch["workdir"] is None:
+        note("the conversation goes on in a new, empty work folder; --workdir names one that has its files")
     announcer = _Announcer(as_json, _details(manifest or folder, launch) if verbose else None)
     outcome = run_to_end(manifest or folder, announcer.see, task=options.task_text(task), **launch)
     conclude(outcome, as_json)
@@ -80,8 +85,11 @@ def conclude(outcome: Outcome, as_json: bool) -> None:
     if outcome.error is not None:
         complain(outcome.error.error())
     if not as_json:
-        if outcome.result and outcome.status in EXIT_CODES and sys.stdout.isatty():
-            say(f"\n{outcome.result.rstrip()}\n")
+        if outcome.result and outcome.status in EXIT_CODES:
+            if sys.stdout.isatty():
+                say(f"\n{outcome.result.rstrip()}\n")
+            else:  # stdout keeps to the lines that programs read
+                note(f"the answer is in {outcome.records_dir}/out/result.txt")
         say(f"status:  {outcome.status or outcome.state}")
     sys.exit(exit_code(outcome.status))
 

@@ -19,7 +19,12 @@ _KINDS = {
 @click.argument("kind", type=click.Choice(list(_KINDS)))
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema(kind: str) -> None:
-    """Print the JSON Schema of a capsule's manifest, an artifact's or a plan, for an editor."""
+    """Print the JSON Schema of a capsule's manifest, an artifact's or a plan, for an editor.
+
+    \b
+    Example:
+      covey schema manifest > manifest.schema.json
+    """
     module, name = _KINDS[kind]
     generated: dict[str, Any] = msgspec.json.schema(getattr(import_module(module), name))
     root = generated["$defs"].pop(name)

@@ -44,6 +44,10 @@ def stub_model(script_file: Path | None, port: int, until_eof: bool, as_json: bo
     turns:
       - tool_calls: [{name: bash, input: {command: ls}}]
       - text: "The folder holds: {{last}}"
+
+    \b
+    Example:
+      covey stub-model stub.yaml --port 8770 --latency-ms 200
     """
     import asyncio
 

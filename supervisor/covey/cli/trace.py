@@ -41,7 +41,7 @@ def trace() -> None:
     """
 
 
-@trace.command()
+@trace.command(short_help="Sum a session up, and draw its children.")
 @_session_arguments
 def show(session: str, workdir: Path | None, as_json: bool) -> None:
     """Sum a session up, and draw its children with their time and tokens.
@@ -79,7 +79,7 @@ def show(session: str, workdir: Path | None, as_json: bool) -> None:
         say("\n" + "\n".join(_tree(summary, "", "")))
 
 
-@trace.command()
+@trace.command(short_help="List a session's plan steps, model turns and calls.")
 @_session_arguments
 def steps(session: str, workdir: Path | None, as_json: bool) -> None:
     """List a session's plan steps, model turns and calls, in the order in which they ended.
@@ -146,7 +146,7 @@ def list_traces(workdir: Path | None, limit: int, children: bool, as_json: bool)
     say_table(["SESSION", "CAPSULE", "KIND", "STATUS", "SUBMITTED"], cells)
 
 
-@trace.command()
+@trace.command(short_help="Remove the records of sessions that have ended.")
 @click.argument("sessions", metavar="SESSION...", nargs=-1, required=True)
 @_workdir_option
 @options.json_option
@@ -245,7 +245,8 @@ def _step_cells(event: Event) -> tuple[str, ...]:
     name = str(event.get(_STEP_NAMES[kind])) + (f"[{event['item']}]" if "item" in event else "")
     status = event.get("status") or event.get("outcome") or event.get("decision") or "denied"
     attempts = f"{event['attempts']} attempts. " if event.get("attempts", 0) > 1 else ""
-    detail = attempts + str(event.get("error") or event.get("reason") or "")
+    given = event.get("input") if kind == "tool_call" else None
+    detail = attempts + str(event.get("error") or event.get("reason") or given or "")
     return (
         kind,
         one_line(name, 60),

@@ -1,0 +1,32 @@
+"""The slips of a first hour, and what each is told."""
+
+import pytest
+
+from covey.capsule.artifact_rules import parse_artifact_manifest
+from covey.capsule.rules import parse_manifest
+from covey.errors import CoveyError
+from support import wat
+from support.plans import bash, plan
+
+SHELL = wat.capsule(capabilities={"shell": {"allow": ["bash"]}})
+
+
+def test_a_plan_given_as_a_manifest_is_recognised():
+    with pytest.raises(CoveyError, match="covey plan run"):
+        parse_manifest("id: p\nsteps: []\n", "plan.yaml", [])
+
+
+def test_building_the_project_in_place_of_its_tool_points_at_the_tool():
+    with pytest.raises(CoveyError, match="tools/<name>"):
+        parse_artifact_manifest("name: p\nversion: '1'\nartifacts: []\n", "murmur.yaml", [])
+
+
+def test_a_task_given_without_its_option_is_recognised(covey):
+    assert "after --task" in covey("run", "Say hello", code=2).stderr
+
+
+def test_a_step_that_misses_a_file_of_the_project_is_told_of_workdir(covey, project):
+    project({**SHELL, "plan.json": plan(bash("read < plan.json"))})
+    done = covey("plan", "run", "plan.json", code=1)
+    assert "add --workdir ." in done.stderr
+    assert f"workdir: {project()}/workdir/ses_" in done.stdout
