@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import pytest
 
 from covey.session.calls import Call
 from support import wat
+from support.probe import files
 from support.waiting import eventually
 
 
@@ -40,11 +39,7 @@ def call_tool(supervisor, project):
 
 @pytest.fixture
 def probe_files():
-    return {
-        "probe/tool.py": Path(__file__).with_name("probe.py").read_text(),
-        "probe/deps/vendored/__init__.py": "def shout(text):\n    return text.upper()\n",
-        "probe/.env": "KEY=private\n",
-    }
+    return files("probe")
 
 
 @pytest.fixture

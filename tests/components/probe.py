@@ -1,12 +1,16 @@
 """The one Python tool that these tests build, as each takes many seconds."""
 
+import json
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
+from componentize_py_types import Err
 from covey_guest import Result, ToolError, config, emit, fetch, request_input
+from wit_world.imports import process
 
 AT_BUILD = {
     "environ": sorted(os.environ),
@@ -44,7 +48,33 @@ def refuse(text):
     raise ToolError(text)
 
 
+def run_program(program, *args, stdin=None, ms=None, env=()):
+    return process.run(process.RunRequest(program, list(args), list(env), stdin, ms))
+
+
+def start_program(name, program, *args):
+    return process.start(process.StartRequest(name, program, list(args), []))
+
+
+def printed(handle):
+    while not (output := process.read(handle, 100).stdout):
+        time.sleep(0.01)
+    return output
+
+
+def use_programs(expressions):
+    """The value of each expression, or the rule or kind of its error."""
+    names, values = {"p": process, "run": run_program, "start": start_program, "printed": printed}, []
+    for expression in json.loads(expressions):
+        try:
+            values.append(repr(eval(expression, names)))
+        except Err as error:
+            values.append(getattr(getattr(error.value, "value", None), "rule", type(error.value).__name__))
+    return values
+
+
 ACTIONS = {
+    "programs": use_programs,
     "state": lambda _: {"calls": CALLS, "config": config(), "build": AT_BUILD},
     "late": late_imports,
     "get": get,

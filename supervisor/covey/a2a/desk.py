@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -37,7 +38,8 @@ class Desk:
         lives = session.log.recall("a2a_lives", int) or 0
         session.log.put("a2a_lives", lives + 1)
         self._events = Events(lives * _EVENTS_PER_LIFE)
-        self._changed = asyncio.Event()
+        self._changes: defaultdict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
+        """By the task that is followed, or None for all, so that a chunk wakes only those who want it."""
         self._awaited: Task | None = None
         """The last task that a caller sent, until they have seen it end."""
         self._closed = False
@@ -62,9 +64,9 @@ class Desk:
     async def close(self) -> None:
         """A caller who polls gets a moment to fetch the answer of a session that ended by itself."""
         self._closed = True
-        self._wake()
+        self._wake(*self._changes)
         if self._session.stopping is None:
-            await self._until(lambda: self._awaited is None, _LINGER_SECS)
+            await self._until(lambda: self._awaited is None, None, _LINGER_SECS)
 
     def _submit(self, asked: contract.Submit) -> Shown:
         if asked.following:
@@ -134,7 +136,7 @@ class Desk:
             raise FaultError("ended", f"the task is already {task.state}")
         self._listen()
         self._tasks.cancel(task)
-        await self._until(lambda: task.ended, _CANCEL_SECS)
+        await self._until(lambda: task.ended, task.id, _CANCEL_SECS)
         return self._show(task)
 
     def _list(self, asked: contract.List) -> Listed:
@@ -165,7 +167,9 @@ class Desk:
         if cursor is None:
             live = (each for each in self._tasks.known.values() if not each.ended and wanted(each.id))
             return Followed([Event(0, view_of(each)) for each in live], events.last, over())
-        await self._until(lambda: events.last != cursor or over(), contract.HEARTBEAT_SECS)
+        await self._until(
+            lambda: over() or bool(events.after(cursor, wanted)), asked.task_id, contract.HEARTBEAT_SECS
+        )
         found = events.after(cursor, wanted)
         if task is not None and not events.covers(cursor) and not (found and found[-1].task == view_of(task)):
             found.append(Event(0, view_of(task)))  # chunks may be missed, but never how the task stands
@@ -179,19 +183,20 @@ class Desk:
 
     def _heard(self, task: Task, piece: Chunk | HookArtifact | None) -> None:
         self._events.add(task, piece)
-        self._wake()
+        self._wake(task.id, None)
 
     def _note_seen(self, task: Task | None) -> None:
         if task is not None and task is self._awaited and task.ended:
             self._awaited = None
-            self._wake()
+            self._wake(None)
 
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+    def _wake(self, *task_ids: str | None) -> None:
+        for task_id in task_ids:
+            if change := self._changes.pop(task_id, None):
+                change.set()
 
-    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
+    async def _until(self, condition: Callable[[], bool], task_id: str | None, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition():
-                    await self._changed.wait()
+                    await self._changes[task_id].wait()

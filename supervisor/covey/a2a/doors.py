@@ -108,7 +108,8 @@ class Door:
             server.close()
             with suppress(FileNotFoundError):
                 os.unlink(path)
-            if isinstance(result, Fault) and self._doors.served.pop(self._id, None):
+            if isinstance(result, Fault) and self._id in self._doors.served:
+                del self._doors.served[self._id]
                 self._session.feed.warn(f"warning: a caller is kept waiting: {result.message}")
                 loop.call_later(_RETRY_SECS, self.watch)
 

@@ -109,21 +109,21 @@ class Harness:
         return Failure("credential_rejected" if ending.kind == "auth" else "driver_error", error)
 
     def forget(self, context: str) -> None:
-        if self._session.manifest.lifecycle.conversation == "stateless":
-            self._threads.pop(context, None)
+        known = self._threads.pop(context, None)
+        if known is not None and self._session.manifest.lifecycle.conversation == "threaded":
+            self._remember(context, known.id, running=False)
 
     def _next(self, context: str, messages: Sequence[Message]) -> tuple[Conversation, str]:
         """A harness that knows the conversation is told only what is new in it."""
         if any(block["type"] == "image" for message in messages[-1:] for block in message.content):
             raise CoveyError(run.NOT_STARTED, "a harness cannot be given images", "send the task as text")
         known = self._threads.get(context)
-        said = max((at + 1 for at, message in enumerate(messages) if message.role == "assistant"), default=0)
-        news = [_text(message) for message in messages[said:]]
-        if known is not None and (said or known.running):
-            return Conversation(known.id, "resume"), "\n\n".join([_CUT_SHORT] * known.running + news)
-        earlier = [f"[Earlier, {message.role}]\n{_text(message)}" for message in messages[:said]]
+        task = _text(messages[-1])
+        if known is not None and (known.running or len(messages) > 1):
+            return Conversation(known.id, "resume"), f"{_CUT_SHORT}\n\n{task}" if known.running else task
+        earlier = [f"[Earlier, {message.role}]\n{_text(message)}" for message in messages[:-1]]
         self._threads.pop(context, None)
-        return Conversation(str(uuid.uuid4()), "new"), "\n\n".join(earlier + news)
+        return Conversation(str(uuid.uuid4()), "new"), "\n\n".join([*earlier, task])
 
     def _seer(
         self, context: str, reading: Reading, on_chunk: Callable[[Chunk], None] | None

@@ -87,7 +87,8 @@ class Run:
                     if self._reading.ending is not None and limit.when() is None:
                         harness.stdin.close()
                         limit.reschedule(self._session.loop.time() + _LAST_WORDS_SECS)
-                await asyncio.wait([errors, harness.ended])
+                await errors
+                await asyncio.shield(harness.ended)
         if self._reading.ending is None:
             await self._classify(harness)
 

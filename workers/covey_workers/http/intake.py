@@ -78,7 +78,7 @@ def listing(request: a2a.ListTasksRequest) -> List:
         context_id=request.context_id,
         state=state_of(a2a.TaskState.Name(request.status)) if request.status else "",
         since_ms=request.status_timestamp_after.ToMilliseconds(),
-        before=cursor and ((cursor.timestamp_ns or 0) // 1_000_000, cursor.task_id),
+        before=((cursor.timestamp_ns or 0) // 1_000_000, cursor.task_id) if cursor else None,
         size=size,
         answers=request.include_artifacts,
     )

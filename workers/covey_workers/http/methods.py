@@ -161,7 +161,7 @@ async def _stream(
             await response.write(_frame(call, {"task": shapes.task(first.task)}, 0))
         over = first is not None and first.task.state in until and _last_event(caller) is None
         while not over:
-            news: Followed = await caller.ask(Follow(first and first.task.id, cursor))
+            news: Followed = await caller.ask(Follow(first.task.id if first else None, cursor))
             frames = []
             for event in news.events:
                 *before, last = shapes.updates(event)

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import covey_entry
-import wit_world.imports
+import wit_world
 
 _ROOT = os.path.dirname(covey_entry.__file__) + "/"
 
@@ -102,7 +102,7 @@ def _import_ahead() -> None:
     for name in _DEFERRED.split():
         with suppress(ImportError):
             importlib.import_module(name)
-    for binding in pkgutil.iter_modules(wit_world.imports.__path__):
+    for binding in pkgutil.iter_modules([f"{wit_world.__path__[0]}/imports"]):
         importlib.import_module(f"wit_world.imports.{binding.name}")
     seen: set[str] = set()
     while fresh := [name for name in list(sys.modules) if name not in seen]:

@@ -1,0 +1,31 @@
+"""Tasks over A2A: the first call, which starts the HTTP worker, and the calls after it."""
+
+import time
+
+import httpx
+
+from covey import Covey
+from support.door import QUEUE, Door, message
+from support.stub import Stub
+
+
+def run(bench):
+    model = Stub("Done.")
+    with Covey() as covey, httpx.Client(trust_env=False, timeout=60) as http:
+        door = Door.of(covey, covey.submit(bench.folder({"murmur.yaml": model.manifest(lifecycle=QUEUE)})))
+
+        def millis(count, method, **params):
+            request, began = (
+                {"jsonrpc": "2.0", "id": 1, "method": method, "params": params},
+                time.perf_counter(),
+            )
+            for _ in range(count):
+                assert "result" in http.post(door.url, json=request, headers=door.headers).json()
+            return (time.perf_counter() - began) * 1000 / count
+
+        bench.figure("first A2A call of a host", millis(1, "ListTasks"), "ms")
+        count, task = bench.size(500, 20), door.ask("warm up")
+        bench.figure("A2A GetTask", millis(count, "GetTask", id=task["id"]), "ms")
+        whole = millis(count, "SendMessage", message=message("go"), configuration={})
+        bench.figure("A2A task of one turn, sent and answered", whole, "ms")
+    model.close()

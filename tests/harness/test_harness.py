@@ -1,0 +1,109 @@
+"""`transport: process`, with the shipped toy harness and its driver."""
+
+import asyncio
+import os
+import shutil
+
+import httpx2
+import pytest
+import yaml
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from covey.harness.bridge import Bridge
+from covey.home import shipped
+from covey.models.redirect import Redirect
+from support.daemon import Daemon
+from support.door import QUEUE, Door, message, state
+from support.waiting import events, eventually
+
+SHELL = {"shell": {"allow": ["echo", "sleep"]}}
+
+
+@pytest.fixture
+def toy(project):
+    """`toy(**manifest)` writes the example with these keys changed, and gives its folder."""
+
+    def write(inference=None, **more):
+        folder = shutil.copytree(shipped("config") / "examples/harness", project(), dirs_exist_ok=True)
+        manifest = yaml.safe_load((folder / "murmur.yaml").read_text()) | {"capabilities": SHELL, **more}
+        manifest["inference"] |= inference or {}
+        return project({"murmur.yaml": manifest})
+
+    return write
+
+
+def test_a_harness_calls_tools_through_the_gate_and_is_resumed_by_the_done_check(toy, covey):
+    check = {"command": "sh -c 'echo; echo touch proof; test -e proof'", "limit": 1}
+    grants = {"shell": {"allow": ["echo", "touch", "sh"]}, "filesystem": {"read_only": ["kept"]}}
+    toy(capabilities=grants, lifecycle={"done_check": check})
+    records = covey.json("run", "--task", "echo hello\nsh echo > kept/file")["records_dir"]
+    assert [call["command"] for call in events(records, "shell")] == ["hello", "proof"]
+    assert len(events(records, "protected_path_denied")) == 1
+    assert [each["status"] for each in events(records, "harness_tool_result")] == ["ok", "error", "ok"]
+    assert len({each["id"] for each in events(records, "harness_session_started")}) == 1
+    assert [each["outcome"] for each in events(records, "done_check")] == ["failed", "passed"]
+    assert events(records, "inference")[0]["input_tokens_actual"] == len("echo hello\nsh echo > kept/file")
+    with open(os.path.join(records, "out/result.txt")) as result:
+        assert result.read().startswith("resume session\n<untrusted-content source=tool:touch>")
+
+
+def test_a_harness_streams_fails_and_is_cancelled_task_by_task(toy, supervisor):
+    door = Door.of(supervisor, supervisor.submit(toy(lifecycle=QUEUE, inference={"max_turns": 3})))
+
+    def status_text(task):
+        return task["status"]["message"]["parts"][0]["text"]
+
+    assert "toy failed (harness-error): exit code 1: no luck" in status_text(door.ask("quit no luck"))
+    assert "max_turns of 3" in status_text(door.ask("echo a\necho b\necho c\necho d"))
+    sleeper = door.send("sleep 600")
+    eventually(lambda: any(each.kind == "shell" and each.state == "busy" for each in supervisor.workers()))
+    eventually(lambda: events(door.session, "harness_tool_call")[-1]["tool_name"] == "sleep")
+
+    async def as_another_harness(host):
+        bridge = host.sessions[door.session.session_id].part(Bridge)
+        return f"http://{bridge._address}/mcp", bridge._token
+
+    assert asyncio.run(with_the_official_client(*supervisor.backend.run(as_another_harness)))
+    assert state(door.call("CancelTask", id=sleeper["id"])) == "CANCELED"
+    eventually(lambda: not any(each.state == "busy" for each in supervisor.workers()))
+    updates = [event for _, event in door.stream("SendStreamingMessage", message=message("nothing"))]
+    texts = [each["artifactUpdate"]["artifact"]["parts"] for each in updates if "artifactUpdate" in each]
+    assert texts == [[{"text": "new session"}]] * 2
+
+
+async def with_the_official_client(url, token):
+    async with httpx2.AsyncClient() as http:
+        assert (await http.post(url, json={})).status_code == 401
+        http.headers["Authorization"] = f"Bearer {token}"
+        async with Client(streamable_http_client(url, http_client=http)) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == [
+                "echo",
+                "session-status",
+                "sleep",
+            ]
+            return "\nbridged\n" in (await client.call_tool("echo", {"command": "bridged"})).content[0].text
+
+
+def test_a_launch_that_cannot_be_held_to_its_terms_is_refused(toy, supervisor):
+    def refusal(**inference):
+        return supervisor.run(toy(inference), task="go").error.message
+
+    async def redirect(host):
+        host.service(Redirect).endpoint = "http://127.0.0.1:9"
+
+    assert "no token ceiling can be enforced" in refusal(max_session_tokens=100_000)
+    assert "'no-such-harness': it was not found on PATH" in refusal(command="no-such-harness")
+    supervisor.backend.run(redirect)
+    assert "no stub can stand in" in refusal()
+
+
+def test_after_a_crash_the_harness_resumes_its_own_session(toy, home, tmp_path):
+    folder, log = toy(capabilities={"shell": {"allow": ["sh", "sleep"]}}), tmp_path / "work/log"
+    task = "sh test -e log || { echo > log; sleep 600; }"
+    with Daemon(home) as daemon:
+        session = daemon.start().submit(folder, task=task, workdir=log.parent)
+        eventually(log.exists)
+        daemon.kill()
+        assert daemon.start().wait(session.session_id).result.startswith("resume session")
+    assert len({each["id"] for each in events(session, "harness_session_started")}) == 1
