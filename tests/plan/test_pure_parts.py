@@ -175,3 +175,11 @@ def test_markup_in_a_step_id_stays_text_in_the_chart():
         '    s1[/"z<br>shell ls"/]',
         "    s0 --> s1",
     ]
+
+
+def test_a_bare_pipe_in_a_command_warns_and_a_quoted_one_does_not():
+    assert "'|' is an argument" in graph_of({"id": "a", "shell": "ls | sort"}).warnings()[0]
+    assert (
+        graph_of({"id": "a", "shell": "bash -c 'ls | sort'"}, {"id": "b", "shell": "tr '|' x"}).warnings()
+        == []
+    )

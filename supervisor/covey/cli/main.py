@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -62,6 +63,14 @@ class _Commands(click.Group):
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from covey.documents import did_you_mean
+
+            if guess := did_you_mean(args[0], _COMMANDS):
+                ctx.fail(f"No such command {args[0]!r}; {guess}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
             with formatter.section(title):
@@ -75,7 +84,7 @@ class _Commands(click.Group):
 def covey() -> None:
     """Run many sandboxed AI-agent capsules on one Linux host.
 
-    Start with `covey demo`, then `covey new plan my-plan`. Exit codes: 0 done, 1 failed, 2 usage,
+    Start with `covey demo`, then `covey new tool my-tool`. Exit codes: 0 done, 1 failed, 2 usage,
     3 done check unmet.
     """
 

@@ -14,9 +14,10 @@ def read_graph(source: PlanText) -> tuple[Graph, list[str]]:
     """The plan's graph, and its warnings. Raises `CoveyError`."""
     plan, warnings = parse_plan(source)
     try:
-        return build_graph(plan), warnings
+        graph = build_graph(plan)
     except RefusalError as refusal:
         raise _error(source.name, refusal.step_id, refusal.reason) from refusal
+    return graph, warnings + graph.warnings()
 
 
 def check_plan(graph: Graph, name: str, manifest: Path) -> tuple[str, ...]:

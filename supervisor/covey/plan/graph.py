@@ -1,18 +1,22 @@
 """A plan's steps as a graph, with everything checked that can be known before it runs."""
 
-from collections.abc import Container
+from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct
 
 from covey.commands.words import split_words
+from covey.documents import did_you_mean
 from covey.plan.conditions import Condition, parse_condition
 from covey.plan.model import Plan, Step
 from covey.plan.references import FIELDS, ITEM, PlanError, Reference, reference, scan
 from covey.plan.schedule import find_cycle
 
 _NOT_CALLABLE = {"submit-plan", "switch-driver", "end-without-answer", "pull-artifact", "remove-artifact"}
+_SHELL_MARKS = frozenset({"|", "||", "&&", ">", ">>", "<", "2>&1"})
+_GUESSES = 1000
 _JSON_TYPES = {bool: "a boolean", int: "a number", float: "a number", list: "an array"}
 
 _encode = msgspec.json.Encoder().encode
@@ -46,6 +50,15 @@ class Graph(Struct):
     nodes: list[Node]
     dependencies: list[tuple[int, ...]]
 
+    def warnings(self) -> list[str]:
+        """Of the first command that looks written for a shell."""
+        for node in self.nodes:
+            marks = _SHELL_MARKS.intersection(node.arguments or ())
+            if marks and (bare := marks.intersection((node.step.shell or "").split())):
+                cause = f"no shell reads this line, so '{min(bare)}' is an argument"
+                return [f"warning: step '{node.step.id}': {cause}; write bash -c '...'"]
+        return []
+
 
 def build_graph(plan: Plan) -> Graph:
     """Raises `RefusalError`."""
@@ -71,7 +84,7 @@ def build_graph(plan: Plan) -> Graph:
     return Graph(plan, nodes, dependencies)
 
 
-def check_grants(graph: Graph, tools: Container[str], programs: Container[str]) -> None:
+def check_grants(graph: Graph, tools: Collection[str], programs: Collection[str]) -> None:
     """Raises `RefusalError` if a step calls a tool or program that the capsule does not have."""
     for node in graph.nodes:
         name = node.target
@@ -80,8 +93,8 @@ def check_grants(graph: Graph, tools: Container[str], programs: Container[str]) 
         if node.kind == "tool" and name in _NOT_CALLABLE:
             raise RefusalError(node.step.id, f"tool '{name}' cannot be called from a plan")
         if node.kind == "tool" and name not in tools:
-            reason = f"tool '{name}' is not installed; add it under `artifacts:` in the manifest"
-            raise RefusalError(node.step.id, reason)
+            remedy = did_you_mean(name, tools) or "add it under `artifacts:` in the manifest"
+            raise RefusalError(node.step.id, f"tool '{name}' is not installed; {remedy}")
 
 
 def objective(given: Any) -> Any:
@@ -100,7 +113,7 @@ def objective(given: Any) -> Any:
     return given["objective"]
 
 
-def _node(index: int, step: Step, known: Container[str], used: set[str]) -> Node:
+def _node(index: int, step: Step, known: Collection[str], used: set[str]) -> Node:
     node = _bare_node(index, step)
     references: list[Reference] = []
     if step.input is not UNSET:
@@ -116,7 +129,8 @@ def _node(index: int, step: Step, known: Container[str], used: set[str]) -> Node
         references += _check_fan(node)
     for name in step.depends_on:
         if name not in known:
-            raise PlanError(f"depends_on names '{name}', and no step has that id")
+            remedy = did_you_mean(name, islice(known, _GUESSES)) or "add that step, or remove the name"
+            raise PlanError(f"depends_on names '{name}', and no step has that id; {remedy}")
     for found in references:
         _check_reference(found, known)
         if found.field == "output":
@@ -151,9 +165,10 @@ def _check_fan(node: Node) -> list[Reference]:
     return scan(step.for_each, False)[0]
 
 
-def _check_reference(found: Reference, known: Container[str]) -> None:
+def _check_reference(found: Reference, known: Collection[str]) -> None:
     literal = f"write ${found} if it is plain text"
     if found.step not in known:
-        raise PlanError(f"invalid reference '{found}': no step has the id '{found.step}'; {literal}")
+        remedy = did_you_mean(found.step, islice(known, _GUESSES)) or literal
+        raise PlanError(f"invalid reference '{found}': no step has the id '{found.step}'; {remedy}")
     if found.field not in FIELDS:
         raise PlanError(f"unknown reference field in '{found}': use {', '.join(FIELDS)}, or {literal}")

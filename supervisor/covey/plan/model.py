@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, field
 
-from covey.documents import convert, parse_document
+from covey.documents import convert, did_you_mean, parse_document
 from covey.errors import CoveyError
 from covey.session.model import PlanText
 
@@ -65,8 +65,6 @@ def parse_plan(source: PlanText) -> tuple[Plan, list[str]]:
 
 def _drop_unknown_keys(data: Any, name: str) -> list[str]:
     """A key that looks like a slip is refused, since a lost `depends_on` would give a wrong result."""
-    from difflib import get_close_matches
-
     if not isinstance(data, dict):
         return []
     steps = data["steps"] if isinstance(data.get("steps"), list) else []
@@ -77,10 +75,8 @@ def _drop_unknown_keys(data: Any, name: str) -> list[str]:
             if key not in warnings and key != "$schema":
                 where = f"in step '{block.get('id')}'" if kind is Step else "at the top level"
                 unknown = f"{name}: unrecognized key '{key}' {where}"
-                if near := _ALIASES.get(key) or next(
-                    iter(get_close_matches(str(key).lower(), known, 1, 0.7)), ""
-                ):
-                    raise CoveyError("E-MAN-003", f"{unknown}; did you mean '{near}'?")
+                if guess := did_you_mean(_ALIASES.get(key, str(key)), known):
+                    raise CoveyError("E-MAN-003", f"{unknown}; {guess}")
                 warnings[key] = f"warning[W-SEC-019]: {unknown}"
             del block[key]
     return list(warnings.values())

@@ -69,7 +69,7 @@ def _read(session: Session, source: PlanText) -> tuple[Plan | None, Graph | Refu
         check_grants(graph, session.gate.tools, session.manifest.capabilities.shell.allow)
     except RefusalError as refusal:
         return plan, refusal, warnings
-    return plan, graph, warnings
+    return plan, graph, warnings + graph.warnings()
 
 
 class Fan:
@@ -211,7 +211,8 @@ class PlanRun:
             return
         job.first_started = now
         self._record.step_started(node)
-        self._progress.total += fan.left
+        self._progress.total += len(fan.items)
+        self._progress.settled += len(fan.items) - fan.left
         self._fans.add(fan)
         self._advance(fan)
 

@@ -43,6 +43,7 @@ def summarize(trace: Path) -> Summary:
             events[event["event_type"]] += 1
             first, last = first or event["timestamp"], event["timestamp"]
             _add(summary, event)
+            _add_problem(summary, event)
     except (KeyError, TypeError) as error:
         message = f"{trace}: line {events.total()} is not as Covey writes it: {error!r}"
         raise CoveyError("E-IO-003", message, "`covey trace verify` says what was changed") from error
@@ -67,13 +68,20 @@ def _add(summary: Summary, event: Event) -> None:
             summary.session_id, summary.model = event["session_id"], event["model"]
             summary.capsule = f"{event['capsule_name']}@{event['capsule_version']}"
             summary.containment = event["containment_achieved"]
+        case "session_resumed" if event["rerun"]:
+            summary.status, summary.problems = None, []
+            summary.steps = {"success": summary.steps.get("success", 0)}
         case "session_end":
             summary.status = event["exit_status"]
         case "task_end":
             summary.done_check = event.get("done_check")
         case "delegation_start":
             summary.children.append(_child(event))
-    if len(summary.problems) < _KEPT_PROBLEMS and (problem := event.get("error") or event.get("reason")):
+
+
+def _add_problem(summary: Summary, event: Event) -> None:
+    room = 1 if event["event_type"] == "session_end" else _KEPT_PROBLEMS  # its error repeats an earlier one
+    if len(summary.problems) < room and (problem := event.get("error") or event.get("reason")):
         summary.problems.append(f"{event.get('step_id') or event['event_type']}: {problem}")
 
 
