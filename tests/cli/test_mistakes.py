@@ -30,3 +30,11 @@ def test_a_step_that_misses_a_file_of_the_project_is_told_of_workdir(covey, proj
     done = covey("plan", "run", "plan.json", code=1)
     assert "add --workdir ." in done.stderr
     assert f"workdir: {project()}/workdir/ses_" in done.stdout
+
+
+def test_doctor_in_the_folder_of_a_tool_checks_that_tool(covey, project):
+    about = "name: echo\nversion: 1.0.0\nruntime: tool\nidempotent: true\n"
+    project({"murmur.yaml": about, "tool.wat": wat.ECHO})
+    assert "✓ echo@1.0.0: tool" in covey("doctor").stdout
+    project({"tool.wat": "(component)"})
+    assert "E-BLD-003" in covey("doctor", code=1).stdout

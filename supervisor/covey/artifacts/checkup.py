@@ -8,14 +8,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from covey.artifacts.fit import Component, compile_each
+from covey.artifacts.fit import WORLDS, Component, compile_each
 from covey.artifacts.store import newest_version, stores_of
+from covey.capsule.artifact_rules import parse_artifact_manifest
 from covey.capsule.inputs import Inputs
 from covey.capsule.load import Loader, load_child, read_manifest, with_dotenv
 from covey.capsule.manifest import Manifest
 from covey.capsule.model import Artifact, Capsule
+from covey.capsule.payload import component_in
+from covey.documents import parse_document, read_text
 from covey.errors import CoveyError
 from covey.home import Home
+from covey.mcp.tools import require_extra
 from covey.models.keys import find_key
 from covey.models.limits import token_limits
 from covey.sandbox.host import enforcement_now
@@ -73,6 +77,9 @@ class Checkup:
     def _root(self, path: Path) -> None:
         inputs, folder = Inputs(), path.parent
         self.warnings = inputs.warnings
+        if role := _role_of(path):
+            self._lone(path, role, inputs)
+            return
         manifest, _ = read_manifest(path, inputs)
         loader, first = Loader(folder, folder, self._home, inputs), len(self.checks)
         for entry in manifest.artifacts:
@@ -86,6 +93,13 @@ class Checkup:
         if loadable:
             self._seen.add(path)
             self._whole(loader.load(path), "")
+
+    def _lone(self, path: Path, role: str, inputs: Inputs) -> None:
+        """The folder of one tool, hook or driver, which no capsule names yet."""
+        about = parse_artifact_manifest(read_text(path), str(path), inputs.warnings)
+        source = component_in(path.parent, role, inputs, about.requires_files)
+        component = Component(f"{about.name}@{about.version}", source, WORLDS[role])
+        self._components.append((self._check(component.label, role), component))
 
     def _child(self, child: Capsule, prefix: str) -> None:
         self._seen.add(child.path)
@@ -131,6 +145,9 @@ class Checkup:
         if manifest.inference is not None and manifest.inference.transport == "http":
             with self._check(f"{prefix}model", manifest.inference.model).noting():
                 token_limits(capsule)
+        if manifest.mcp_servers:
+            with self._check(f"{prefix}mcp extra").noting():
+                require_extra(capsule.path)
         for name in manifest.capabilities.spawn.allow:
             with self._check(f"{prefix}child {name}", "within its parent's grants").noting():
                 child = load_child(capsule, name, self._newest(capsule, name), self._home, pin=False)
@@ -142,3 +159,11 @@ class Checkup:
         if any(child.name == name for child in parent.of("capsule")):
             return None
         return newest_version(stores_of(self._home, parent.project), name)
+
+
+def _role_of(path: Path) -> str | None:
+    """What a manifest says it describes, if that is a component and not a capsule."""
+    data = parse_document(read_text(path), str(path)) if path.is_file() else None
+    if not isinstance(data, dict) or data.keys() & {"artifacts", "capabilities", "inference"}:
+        return None
+    return next((role for role in ("tool", "hook", "driver") if data.get("runtime") == role), None)

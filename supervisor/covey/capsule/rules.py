@@ -181,7 +181,8 @@ def _check_gateways(manifest: Manifest, findings: Findings) -> None:
         problem = f"is '{chosen[:210]}', but no entry of `artifacts:` with `runtime: driver` has that name"
         hint = (
             did_you_mean(chosen, drivers)
-            or "declare the driver; covey/anthropic and covey/openai are built in"
+            or "add {name: covey/anthropic, runtime: driver, gateway: {endpoint: URL, api_key: '${KEY}'}};"
+            " covey/openai is built in too"
         )
         raise findings.refusal("E-RUN-005", ("inference", "driver", "artifact"), problem, hint)
     for name, (index, entry) in drivers.items():

@@ -83,7 +83,10 @@ def run(
 def conclude(outcome: Outcome, as_json: bool) -> None:
     """Print how a capsule's session ended, and exit with its code."""
     if outcome.error is not None:
-        complain(outcome.error.error())
+        error = outcome.error.error()
+        if outcome.status == "done_check_unmet":
+            error.hint = error.hint or f"to see why, run it in the work folder, {outcome.workdir}"
+        complain(error)
     if not as_json:
         if outcome.result and outcome.status in EXIT_CODES:
             if sys.stdout.isatty():

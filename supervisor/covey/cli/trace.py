@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -245,8 +246,8 @@ def _step_cells(event: Event) -> tuple[str, ...]:
     name = str(event.get(_STEP_NAMES[kind])) + (f"[{event['item']}]" if "item" in event else "")
     status = event.get("status") or event.get("outcome") or event.get("decision") or "denied"
     attempts = f"{event['attempts']} attempts. " if event.get("attempts", 0) > 1 else ""
-    given = event.get("input") if kind == "tool_call" else None
-    detail = attempts + str(event.get("error") or event.get("reason") or given or "")
+    given = json.dumps(event["input"], ensure_ascii=False) if kind == "tool_call" and "input" in event else ""
+    detail = attempts + str(event.get("error") or event.get("reason") or given)
     return (
         kind,
         one_line(name, 60),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from covey.capsule.manifest import McpServer
@@ -22,12 +23,16 @@ if TYPE_CHECKING:
 _MAX_NAME_CHARS = 64
 
 
-async def stage(session: Session) -> None:
+def require_extra(manifest: Path) -> None:
     if find_spec("mcp") is None:
-        problem = f"{session.capsule.path}: mcp_servers needs the `mcp` package, which is not installed"
+        problem = f"{manifest}: mcp_servers needs the `mcp` package, which is not installed"
         raise CoveyError(
             NOT_SERVING, problem, "install Covey with its `mcp` extra: pip install './covey[mcp]'"
         )
+
+
+async def stage(session: Session) -> None:
+    require_extra(session.capsule.path)
     for declared in session.manifest.mcp_servers:
         _refuse_references(session, declared)
     servers = [Server(session, declared) for declared in session.manifest.mcp_servers]
