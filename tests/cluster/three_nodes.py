@@ -1,4 +1,4 @@
-"""Run by `test_on_ray.py`, under `scripts/offline`. The cases share a cluster, and the last kills a node."""
+"""Run by `test_on_ray.py`, under `scripts/offline`. The cases share a cluster, and the last ones wear it out."""
 
 import json
 from pathlib import Path
@@ -9,9 +9,11 @@ import pytest
 from covey import Covey
 from covey.errors import CoveyError
 from covey.home import Home
+from covey.records.verify import verify_trace
+from covey.settings import DaemonSettings, Settings
 from support import wat
 from support.agents import delegate
-from support.cluster import KEY, TOKENS, Nodes, agent_files, fan_out, parent_files, write
+from support.cluster import KEY, KEY_NAME, TOKENS, Nodes, agent_files, fan_out, parent_files, write
 from support.daemon import Daemon
 from support.stub import call
 from support.waiting import events, eventually, gone
@@ -26,7 +28,8 @@ def nodes():
 @pytest.fixture(scope="module")
 def root(nodes, tmp_path_factory):
     """One supervisor for most cases, as each new one starts an actor on every node."""
-    with Covey(Home.find(None, {"HOME": str(tmp_path_factory.mktemp("user"))}), daemon=False) as opened:
+    home = Home.find(None, {"HOME": str(tmp_path_factory.mktemp("user"))})
+    with Covey(home, settings=Settings(daemon=DaemonSettings(park_grace_secs=0))) as opened:
         yield opened
 
 
@@ -181,3 +184,22 @@ def test_a_child_that_has_acted_is_interrupted_and_one_that_has_not_runs_again(n
     report = root.wait(queued.session_id).report
     assert "interrupted" in report.step("acts").error
     assert report.step("thinks").output == report.step("may").output == "ok"
+
+
+def test_a_drain_brings_home_a_session_that_may_not_start_again(nodes, root, stub, project):
+    model, holding = (
+        stub(lambda asked: call("note") if asked.turn == 0 else {"text": "ok", "hold": holding}),
+        True,
+    )
+    folder = write(project(), agent_files(model, tools={"note": wat.write("note.json")}))
+    session = root.submit(folder, task="go", cluster=nodes.address).session_id
+    model.wait_held()
+    assert root.drain(0).parked == [session]
+    root.close()
+    holding = False
+    with Covey(root.home, daemon=False) as later:
+        outcome = later.wait(later.resume(session, environ={KEY_NAME: KEY}).session_id)
+    assert (outcome.result, [asked.turn for asked in model.asked]) == ("ok", [0, 1, 1])
+    assert len(events(outcome, "tool_call")) == 1
+    assert Path(outcome.workdir, "note.json").exists()
+    assert verify_trace(Path(outcome.records_dir, "trace.jsonl"), root.home).ok

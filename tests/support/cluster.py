@@ -168,7 +168,7 @@ def fan_out(nodes, covey, folder, count):
 
 def against_the_ceiling(nodes, covey, folder, count):
     """The tree may pay for about half of its `count` children's calls, and loses a node during the first."""
-    usage, ceiling, lost = {"input_tokens": 10, "output_tokens": 990}, 500 * count, nodes.nodes[-1]
+    usage, ceiling, lost = {"input_tokens": 10, "output_tokens": 990}, 500 * count, nodes.nodes[1]
     before, killed = charged_today(covey), False
     with Stub(lambda _: {"text": "done", "usage": usage, "hold": not killed}, api_key=KEY) as model:
         write(
@@ -177,7 +177,7 @@ def against_the_ceiling(nodes, covey, folder, count):
         step = {"capsule": "kid", "input": "x", "on_error": "continue"}
         plan = {"id": "fan", "steps": [step | {"id": f"s{number}"} for number in range(count)]}
         root = covey.submit(folder, plan=plan, cluster=nodes.address)
-        model.wait_held(count // 4)
+        model.wait_held(count // 3)
         killed = True
         nodes.kill(lost)
         model.release()
@@ -185,6 +185,7 @@ def against_the_ceiling(nodes, covey, folder, count):
     children = [covey.wait(event["child_session_id"]) for event in events(outcome, "delegation_start")]
     statuses, charged = Counter(child.status for child in children), charged_today(covey) - before
     assert statuses.keys() == {"ok", "spend_ceiling_reached"}, statuses
+    assert calls > statuses["ok"], "the node was lost in the middle of calls"
     assert 1000 * calls <= charged <= ceiling, "the provider was asked for no more than the ceiling"
     return {"statuses": statuses, "calls": calls, "charged": charged, "ceiling": ceiling}
 

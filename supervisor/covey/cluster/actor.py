@@ -26,6 +26,8 @@ __all__ = ["Member", "RayError", "connect", "end_actor", "members", "start_actor
 _CONNECT_SECS = 5
 _CALLS_AT_ONCE = 8
 
+logger = logging.getLogger("covey")
+
 _connecting = threading.Lock()
 _addresses: list[str] = []
 
@@ -73,6 +75,8 @@ def connect(address: str) -> None:
         if not ray.is_initialized():
             # Any other job has its nodes import from our current folder, where a guest may have written.
             job = JobConfig(_client_job=True)
+            # Ray has no setting for where its notices go, and on stdout they would break `--json`.
+            ray._private.worker.print_to_stdstream = _log_notice
             try:
                 _knock(address)
                 ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
@@ -101,6 +105,10 @@ def start_actor(member: Member) -> Any:
 
 def end_actor(actor: Any) -> None:
     ray.kill(actor)
+
+
+def _log_notice(data: dict[str, Any], ignore_prefix: bool) -> None:
+    logger.info("ray_notice", extra={"fields": {"text": "\n".join(data["lines"])}})
 
 
 def _knock(address: str) -> None:

@@ -64,6 +64,9 @@ class Attempt:
     def stop(self, ending: Ending, force: bool) -> None:
         self._link.outbox.put(m.Stop(self._session.id, ending, force))
 
+    def park(self, grace_secs: float) -> None:
+        self._link.outbox.put(m.Park(grace_secs))
+
     def abandon(self) -> None:
         self._inbox.put_nowait(None)
 
@@ -151,7 +154,8 @@ class Attempt:
             child.ended.add_done_callback(partial(self._child_ended, ask))
 
     def _child_ended(self, ask: m.Delegate, ended: asyncio.Future[Ending]) -> None:
-        self._answer(ask, ending=ended.result())
+        if ended.result().status != "parked":  # then so is its parent, which finds it again when resumed
+            self._answer(ask, ending=ended.result())
 
     def _time(self, report: m.Timed) -> None:
         timing, shift = report.timing, monotonic() - report.now

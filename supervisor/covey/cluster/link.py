@@ -62,10 +62,11 @@ class Link:
             self.problem = (str(error).strip() or "it does not answer").splitlines()[-1]
             logger.info("node_lost", extra={"fields": {"node": self.name, "reason": self.problem}})
         finally:
+            in_order = self.capacity > 0 and self.problem is None
             self._resize(0)
             for inbox in self.inboxes.values():
                 inbox.put_nowait(None)
-            await self._close()
+            await self._close(in_order)
 
     def start(self, start: Start, parcel: Parcel) -> Inbox:
         self._parcels[parcel.digest] = parcel
@@ -121,9 +122,9 @@ class Link:
         self.settled.set()
         self._on_change()
 
-    async def _close(self) -> None:
+    async def _close(self, in_order: bool) -> None:
         if self._actor is not None:
-            if self.problem is None:
+            if in_order:
                 with suppress(actor.RayError, TimeoutError):
                     await asyncio.wait_for(self._actor.close.remote(), _ASK_SECS)
             with suppress(actor.RayError):

@@ -58,6 +58,12 @@ class Answer(About):
     ending: Ending | None = None
 
 
+class Park(Message):
+    """The root's supervisor drains. Each session stops between calls, and is sent back as `parked`."""
+
+    grace_secs: float
+
+
 class Blob(Message):
     digest: str
     data: bytes | None
@@ -149,7 +155,7 @@ class Ended(About):
     """Its journal, unless it ended `ok`, so that `covey resume` can try again only what failed."""
 
 
-ToNode = Start | Stop | Answer | Blob
+ToNode = Start | Stop | Answer | Park | Blob
 Report = (
     Traced | Noted | Progressed | Timed | Reserve | Settle | Intend | Delegate | CancelChild | Files | Ended
 )

@@ -53,6 +53,8 @@ class Node:
         for message in _decode(batch):
             if isinstance(message, m.Blob):
                 self.depot.arrived(message)
+            elif isinstance(message, m.Park):
+                self.host.drain.begin(0, message.grace_secs)
             elif isinstance(message, m.Start):
                 if message.timed:
                     self.host.service(Probes).listeners[:] = [self._time]

@@ -149,7 +149,9 @@ class Placed:
                 session.halt()
 
     def _forward(self, event: Event) -> None:
-        if event["event_type"] != "session_end":  # the stand-in has its own
+        stopping = None if self._session is None else self._session.stopping
+        parked = stopping is not None and stopping.status == "parked"  # so nothing more is recorded
+        if not parked and event["event_type"] != "session_end":  # the stand-in has its own
             self.send(m.Traced(self.id, _encode(event)))
 
     async def _intend(self, tool: Tool, call: Call) -> None:

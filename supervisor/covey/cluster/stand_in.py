@@ -36,6 +36,7 @@ INTERRUPTED = "E-RUN-065"
 _AWAY = "away"
 """The entry that is true while the rest of a session's journal is on a node."""
 _HALT_SECS = 5
+_HOMECOMING_SECS = 30
 
 
 def session_class(row: Row, request: Request, capsule: Capsule, parent: Session | None) -> type[Session]:
@@ -58,17 +59,41 @@ class StandIn(Session):
         super().__init__(host, row, request, capsule, environ, parent)
         self._cluster = host.service(Cluster)
         self._attempt: Attempt | None = None
+        self._coming_home = False
         self._idempotent = rules.idempotent(request, capsule, None if parent is None else parent.capsule)
         self._tie = self._find_tie()
         if self._tie is None:
             self.slot = Slot(self._cluster.admission, self.root.id)
 
+    def cancel(self, status: str = "canceled", error: CoveyError | None = None) -> None:
+        if not self._coming_home:  # a parent that is parked also cancels its children
+            super().cancel(status, error)
+
+    def park(self) -> None:
+        """In a drain, one that cannot start again is first brought home, where the next supervisor goes on."""
+        attempt = self._attempt
+        if attempt is None or self.stopping or not self.host.drain.begun or self._may_repeat(attempt):
+            self._park_now()
+        elif not self._coming_home:
+            self._coming_home, grace = True, self.host.settings.daemon.park_grace_secs
+            attempt.park(grace)
+            self.children.park()
+            self._after(grace + _HOMECOMING_SECS, self._park_now)
+
+    def _park_now(self) -> None:
+        self._coming_home = False
+        super().park()
+
     def halt(self) -> None:
+        self._coming_home = False
         if self._attempt is not None and not self._halted:
             self.cancel()
             self._attempt.stop(self.stopping or Ending("canceled"), force=True)
             self._after(0 if self._parked else _HALT_SECS, self._attempt.abandon)
         super().halt()
+
+    def _may_repeat(self, attempt: Attempt) -> bool:
+        return self._idempotent or not attempt.had_effects
 
     def _find_tie(self) -> str | None:
         if not self.event_id:
@@ -88,6 +113,9 @@ class StandIn(Session):
         while True:
             attempt = await self._place()
             ending = await self._outcome(attempt)
+            if ending is not None and ending.status == "parked" and not self._parked:
+                self.log.put(_AWAY, not self.event_id)
+                self._park_now()
             if ending is not None or self.stopping is not None:
                 return structs.replace(ending or Ending("canceled"), node=self.node)
             await self._recover(attempt, restarts.crashed(self.loop.time(), random.random()))
@@ -133,7 +161,7 @@ class StandIn(Session):
 
     async def _recover(self, attempt: Attempt, delay: float | None) -> None:
         """A lost node is a lost worker: the session runs again if that is safe, and otherwise fails."""
-        safe = self._idempotent or not attempt.had_effects
+        safe = self._may_repeat(attempt)
         if self.event_id:
             fields = {"node": self.node, "runs_again": safe and delay is not None}
             self.trace.event("node_lost", self.event_id, fields)
