@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import probe
+from support.hooks import puppet
 from support.stub import call
 from support.waiting import events
 
@@ -32,10 +33,10 @@ def folder(project):
 def check(supervisor, project, folder, stub):
     """Each argument is one tool call: the tool, and what each expression gives. `...` is any value."""
 
-    def run(*calls):
+    def run(*calls, hooks=()):
         model = stub(*(call(tool, **given(cases)) for tool, cases in calls), "done")
         tools = [{"name": name, "source": name, "local_source": True} for name in ("one", "two")]
-        project({"murmur.yaml": model.manifest(artifacts=tools, capabilities=GRANTS)})
+        project({"murmur.yaml": model.manifest(artifacts=[*tools, *hooks], capabilities=GRANTS)})
         outcome = supervisor.run(folder, task="go")
         assert outcome.status == "ok", outcome.error
         for (_, cases), asked in zip(calls, model.asked[1:], strict=True):
@@ -62,6 +63,13 @@ def test_a_program_runs_under_the_shell_s_grants(check):
     }
     outcome = check(("one", cases))
     assert [each["exit_code"] for each in events(outcome, "process_exit")][:3] == [0, 3, 137]
+
+
+def test_a_program_passes_the_policy_hooks_and_cannot_read_the_agent_s_token(check, project, home):
+    hook = puppet(project, on_shell="return 'not that one' if 'no' in event.argv else None", policy="deny")
+    token = f"'{home.root}/a2a/' + __import__('os').environ['MURMUR_SESSION_ID'] + '.token'"
+    cases = {"run('cat', 'no')": "on-shell", f"b'denied' in run('cat', {token}).stderr": "True"}
+    check(("one", cases), hooks=[hook])
 
 
 def test_a_started_program_outlives_the_call_and_is_private_to_its_tool(check):

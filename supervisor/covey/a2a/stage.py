@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from covey.a2a import tokens
 from covey.a2a.desk import Desk
 from covey.a2a.doors import Door, listen
+from covey.agent.run import patience
 from covey.agent.tasks import Tasks
 from covey.errors import CoveyError
 from covey.models.redirect import Redirect
@@ -42,7 +43,7 @@ async def stage(session: Session) -> None:
         # Until someone calls there is nobody to answer a question, and it must fail rather than hang.
         tasks.reachable = any(task.source == "a2a" for task in tasks.known.values())
         if not tasks.known:
-            session.feed.note("no task was given: waiting for one over A2A" + _token_note(session))
+            session.feed.note(_waiting_note(session))
         door.watch()
 
     async def end(ending: Ending) -> None:
@@ -54,8 +55,10 @@ async def stage(session: Session) -> None:
     session.on_end.append(end)
 
 
-def _token_note(session: Session) -> str:
-    return "" if session.token_file is None else f"; the token is in {session.token_file}"
+def _waiting_note(session: Session) -> str:
+    how_long = "" if session.part(Tasks).stays_up else f" {patience(session):g} s"
+    token = "" if session.token_file is None else f"; the token is in {session.token_file}"
+    return f"no task was given (--task): waiting{how_long} for one over A2A{token}"
 
 
 def _is_guarded(session: Session) -> bool:

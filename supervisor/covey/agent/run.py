@@ -68,7 +68,7 @@ async def _serve(agent: Agent) -> Ending:
     ending = None if session.rerun else next(iter(session.log.recall("endings", list[Ending]) or ()), None)
     while session.stopping is None:
         try:
-            task = await tasks.take(None if tasks.stays_up else 0 if ending else _patience(session))
+            task = await tasks.take(None if tasks.stays_up else 0 if ending else patience(session))
         except asyncio.CancelledError:
             return _stopped_while_idle(session, ending)
         if task is None:
@@ -94,7 +94,7 @@ def _stopped_while_idle(session: Session, ending: Ending | None) -> Ending:
     return ending
 
 
-def _patience(session: Session) -> float:
+def patience(session: Session) -> float:
     with suppress(ValueError):
         return max(0, int(session.environ.get("MURMUR_A2A_TIMEOUT_SECS", "")))
     return _WAIT_FOR_A_TASK_SECS

@@ -22,7 +22,13 @@ _POLL_SECS = 0.1
 @click.option("--token-file", type=options.PATH, help="The file with the token for --url.")
 @click.option("--json", "as_json", is_flag=True, help="Print each A2A event as a line of JSON.")
 def watch(session: str | None, url: str | None, token_file: Path | None, as_json: bool) -> None:
-    """Print `[state]  message` as an agent's tasks change, until it ends. SESSION defaults to the newest."""
+    """Print `[state]  message` as an agent's tasks change, until it ends. SESSION defaults to the newest.
+
+    \b
+    Examples:
+      covey watch @1
+      covey watch --url localhost:8800 --token-file agent.token
+    """
     if url is not None and session is not None:
         raise click.UsageError("give a SESSION or --url, not both")
     if url is None:

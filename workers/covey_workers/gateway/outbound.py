@@ -15,6 +15,7 @@ from covey_workers.gateway.setbacks import broken
 
 CONNECT_SECS = 30
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+_REFUSED = "connection refused; start the server at gateway.endpoint (`covey stub-model` is one)"
 
 
 class Outbound:
@@ -64,7 +65,7 @@ def unreachable(error: Exception, upstream: Upstream) -> Setback:
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         cause = getattr(error, "os_error", None) if not isinstance(error, aiohttp.ClientSSLError) else None
         transient = isinstance(cause or error, TimeoutError | ConnectionResetError)
-        why = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause or error
+        why = _REFUSED if isinstance(cause, ConnectionRefusedError) else cause or error
         return Setback(Failure("driver_error", f"cannot connect to {host}: {why}"), "connection", transient)
     if isinstance(error, aiohttp.ClientHttpProxyError):  # its text would show the proxy's password
         return Setback(Failure("driver_error", f"the proxy answered {error.status} for {host}"), "connection")

@@ -28,7 +28,8 @@ async def _serve(boot: Boot) -> None:
 
     async def handle(order: Orders) -> Body:
         if isinstance(order, Open):
-            doors[order.door] = Door(order, link)
+            if order.door not in doors:  # it is sent twice if a worker died while it was queued
+                doors[order.door] = Door(order, link)
         elif not isinstance(order, Close):
             return await post(order)
         elif door := doors.pop(order.door, None):
