@@ -4,6 +4,7 @@ import pytest
 
 from covey.capsule.artifact_rules import parse_artifact_manifest
 from covey.capsule.rules import parse_manifest
+from covey.documents import did_you_mean
 from covey.errors import CoveyError
 from support import wat
 from support.plans import bash, plan
@@ -38,3 +39,8 @@ def test_doctor_in_the_folder_of_a_tool_checks_that_tool(covey, project):
     assert "✓ echo@1.0.0: tool" in covey("doctor").stdout
     project({"tool.wat": "(component)"})
     assert "E-BLD-003" in covey("doctor", code=1).stdout
+
+
+def test_swapped_letters_in_a_short_word_are_guessed():
+    assert did_you_mean("rnu", ["run", "top"]) == "did you mean 'run'?"
+    assert did_you_mean("cat", ["run", "top"]) is None

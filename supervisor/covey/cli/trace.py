@@ -245,6 +245,8 @@ def _step_cells(event: Event) -> tuple[str, ...]:
     kind = event["event_type"]
     name = str(event.get(_STEP_NAMES[kind])) + (f"[{event['item']}]" if "item" in event else "")
     status = event.get("status") or event.get("outcome") or event.get("decision") or "denied"
+    if kind == "inference" and str(event.get("origin")).startswith("hook:"):
+        name += f" ({event['origin']})"
     attempts = f"{event['attempts']} attempts. " if event.get("attempts", 0) > 1 else ""
     given = json.dumps(event["input"], ensure_ascii=False) if kind == "tool_call" and "input" in event else ""
     detail = attempts + str(event.get("error") or event.get("reason") or given)

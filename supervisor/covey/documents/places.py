@@ -51,7 +51,13 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}
-    matches = get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.7)
+    word = word[:100].lower()
+    swapped = (word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(len(word) - 1))
+    matches = get_close_matches(word, by_lower, n=1, cutoff=0.7)
+    matches = matches or [one for one in swapped if one in by_lower]  # in a short word, a swap scores too low
+    matches = matches or [
+        name for name in by_lower if sorted(name) == sorted(word.lower())
+    ]  # swapped letters
     return by_lower[matches[0]] if matches else None
 
 
