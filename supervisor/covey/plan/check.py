@@ -25,7 +25,7 @@ def check_plan(graph: Graph, name: str, manifest: Path) -> tuple[str, ...]:
     home = Home.find()
     capsule = load_capsule(manifest, home)
     programs = capsule.manifest.capabilities.shell.allow
-    tools = {*programs, *(artifact.bare for artifact in (*capsule.of("tool"), *capsule.of("skill")))}
+    tools = {*programs, *(artifact.bare for artifact in capsule.of("tool"))}
     for server in capsule.manifest.mcp_servers:  # only a running server can say what it offers
         tools.update(server.tools or (node.target for node in graph.nodes))
     try:

@@ -12,6 +12,7 @@ from covey.errors import CoveyError
 from covey.home import Home
 from covey.sandbox.host import enforcement_now
 from covey.sandbox.jails import command_jail, host_variables, toolbox
+from covey.sandbox.key_file import exposed_key_file, hiding
 from covey.sandbox.scope import Scope, check_paths, decide, effective_grants, has_commands
 from covey.session.model import Problem, Request
 from covey.session.paths import Paths, records_root
@@ -28,7 +29,10 @@ def explanation(capsule: Capsule, request: Request, settings: Settings, home: Ho
     paths = Paths.of(home, _SESSION, workdir, f"{records_root(home, root)}/{_SESSION}")
     document: dict[str, Any] = {"capsule": manifest.name, "workdir": workdir}
     try:
-        scope = decide(manifest, request, settings, enforcement_now(), os.geteuid() == 0)
+        found = enforcement_now()
+        scope = decide(manifest, request, settings, found, os.geteuid() == 0)
+        if keys := exposed_key_file(capsule, os.path.realpath(workdir), settings, home):
+            scope = hiding(scope, keys, capsule, found)
         check_paths(capsule, settings, home, [os.path.realpath(workdir)], request.environ)
     except CoveyError as error:
         document["refused"] = msgspec.to_builtins(Problem.of(error))

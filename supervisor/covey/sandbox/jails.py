@@ -120,7 +120,7 @@ def command_jail(
         run_written=grants.filesystem.workdir_exec,
         namespaces=scope.namespaces,
         sealed=scope.sealed,
-        overlays=_hidden_keys(capsule, (*seen, *writable)) if scope.namespaces else {},
+        overlays=dict.fromkeys(scope.hidden, ""),
     )
 
 
@@ -135,13 +135,6 @@ def _read_and_code(shell: Shell, needs: Needs, writable: Sequence[str]) -> tuple
     code = [*filter(trusted, needs.libraries), *(runtime.source_path for runtime in shell.staged_runtime)]
     read = [*code, *filter(trusted, needs.readable), *(folder.path for folder in folders if folder.list_dir)]
     return read, [*code, *(folder.path for folder in folders)]
-
-
-def _hidden_keys(capsule: Capsule, reachable: Sequence[str]) -> dict[str, str]:
-    """With the project as the work folder, the `.env` that holds the capsule's keys would be in reach."""
-    dotenv = os.path.realpath(capsule.folder / ".env")
-    keyed = any(key_name(entry.gateway) for entry in capsule.manifest.artifacts)
-    return {dotenv: ""} if keyed and beneath(dotenv, reachable) and os.path.isfile(dotenv) else {}
 
 
 def host_variables(capsule: Capsule, environ: Mapping[str, str]) -> dict[str, str]:

@@ -31,6 +31,8 @@ class Scope:
     broker: bool
     notice: str | None
     """What the user should be told once."""
+    hidden: tuple[str, ...] = ()
+    """Files that guests see as empty."""
 
     @property
     def sealed(self) -> bool:

@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from covey.sandbox.host import Prober, enforcement_for_workers
+from covey.sandbox.key_file import exposed_key_file, hiding
 from covey.sandbox.monitor import Monitor
 from covey.sandbox.scope import Scope, check_paths, decide, effective_grants, needs_probe
 
@@ -26,8 +27,11 @@ class Sandbox:
 
 async def stage(session: Session) -> None:
     host, manifest, sandbox = session.host, session.manifest, session.part(Sandbox)
-    found = await host.service(Prober).enforcement() if needs_probe(manifest) else enforcement_for_workers()
-    scope = sandbox.scope = decide(manifest, session.request, host.settings, found, os.geteuid() == 0)
+    keys = exposed_key_file(session.root.capsule, sandbox.workdir, host.settings, host.home)
+    probed = keys or needs_probe(manifest)
+    found = await host.service(Prober).enforcement() if probed else enforcement_for_workers()
+    scope = decide(manifest, session.request, host.settings, found, os.geteuid() == 0)
+    sandbox.scope = scope if keys is None else hiding(scope, keys, session.capsule, found)
     chosen = [sandbox.workdir] if session.parent is None else []  # a child's is in its parent's records
     check_paths(session.capsule, host.settings, host.home, chosen, session.environ)
     if manifest.capabilities.filesystem.read_only:

@@ -52,4 +52,5 @@ def _hold_to_manifest(jail: WorkerJail, session: Session) -> None:
     subtrees = protected(session.capsule, sandbox.workdir) if enforceable else ()
     jail.readable += jail.writable
     jail.writable = tuple(folder for folder in jail.writable if not beneath(folder, subtrees))
+    jail.hidden = tuple(path for path in sandbox.scope.hidden if beneath(path, jail.readable))
     jail.read_only = tuple(path for path in subtrees if beneath(path, jail.writable))

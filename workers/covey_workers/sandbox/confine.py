@@ -40,7 +40,7 @@ def confine_worker(boot: Boot, jail: WorkerJail) -> None:
     )
     with refusing():
         warden = None if files.namespaces else Warden(None, partial(Broker, files))
-        if files.namespaces and jail.read_only:
+        if files.namespaces and (jail.read_only or jail.hidden):
             _protect(jail)
         kernel.drop_capabilities()
         if landlock.abi():
@@ -56,5 +56,5 @@ def _protect(jail: WorkerJail) -> None:
     """A descriptor from before this still leads to the writable mount, and so does the current folder."""
     here = os.getcwd()
     namespaces.enter(0)
-    mounts.protect(jail.read_only, jail.writable)
+    mounts.protect(jail.read_only, jail.writable, jail.hidden)
     os.chdir(here)

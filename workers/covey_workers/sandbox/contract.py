@@ -122,5 +122,7 @@ class WorkerJail(Body, kw_only=True):
     writable: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     """Subtrees of what is writable. Mounts enforce them, unless the filter calls for the broker."""
+    hidden: tuple[str, ...] = ()
+    """Files that it sees as empty."""
     network: bool = False
     rlimits: dict[int, int] = {}

@@ -45,10 +45,12 @@ def arrange(jail: Jail) -> bool:
     return True
 
 
-def protect(read_only: Iterable[str], writable: Iterable[str]) -> None:
-    """Enter a mount namespace that differs only in that these subtrees cannot be changed."""
+def protect(read_only: Iterable[str], writable: Iterable[str], hidden: Iterable[str]) -> None:
+    """Enter a mount namespace in which these subtrees cannot be changed, and the `hidden` files are empty."""
     unshare()
     _attach({path: _clone(path, flags) for path, flags in _protection(read_only, writable, 0).items()})
+    for path in hidden:
+        _attach(_overlays({path: ""}, os.path.dirname(path)))
 
 
 def layout(jail: Jail) -> dict[str, int]:
