@@ -5,8 +5,11 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+
+import psutil
 
 from benchmarks import harness
 from covey import Covey
@@ -16,6 +19,8 @@ from support import wat
 from support.cluster import Nodes, write
 from support.stub import agent_manifest
 
+COSTS = {"wall": "time", "all": "CPU of all processes", "root": "CPU of the root's supervisor"}
+
 
 def run(bench):
     if find_spec("ray") is None:
@@ -23,16 +28,25 @@ def run(bench):
         return
     command = [sys.executable, "-m", "benchmarks.cluster", str(bench.size(300, 12)), str(bench.size(3, 1))]
     seen = json.loads(harness.run(harness.offline(command)).splitlines()[-1])
-    for cost, name in (("wall", "time per agent child"), ("cpu", "CPU of the root's supervisor per child")):
+    for cost, name in COSTS.items():
         alone, spread = seen["alone"][cost], seen["spread"][cost]
-        bench.figure(f"{name}, on one host", alone, "ms")
-        bench.figure(f"{name}, on three nodes", spread, "ms")
-    bench.figure("added time per child", seen["spread"]["wall"] - seen["alone"]["wall"], "ms")
+        bench.figure(f"{name} per agent child, on one host", alone, "ms")
+        bench.figure(f"{name} per agent child, on three nodes", spread, "ms")
+        if cost != "root":
+            bench.figure(f"added {name} per child", spread - alone, "ms")
     bench.figure("joining the cluster, with a first child on each node", seen["join_secs"], "s")
 
 
+def clocks():
+    used = 0.0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            used += sum(process.cpu_times()[:4])  # with that of the children that it has reaped
+    return {"wall": time.perf_counter(), "all": used, "root": time.process_time()}
+
+
 def fan_out(covey, folder, count, **options):
-    """The wall time, and this process's CPU time, in milliseconds per child."""
+    """Each cost, in milliseconds per child."""
     step = {
         "id": "all",
         "capsule": "kid",
@@ -40,13 +54,10 @@ def fan_out(covey, folder, count, **options):
         "input": "$item",
         "max_parallel": 96,
     }
-    wall, cpu = time.perf_counter(), time.process_time()
+    before = clocks()
     report = covey.run_plan({"id": "fan", "steps": [step]}, folder, **options)
     assert report.completed, report.steps[0].error
-    return {
-        "wall": 1000 * (time.perf_counter() - wall) / count,
-        "cpu": 1000 * (time.process_time() - cpu) / count,
-    }
+    return {cost: 1000 * (now - before[cost]) / count for cost, now in clocks().items()}
 
 
 def median_of(repeats, *arguments, **options):

@@ -197,8 +197,9 @@ def test_a_drain_brings_home_a_session_that_may_not_start_again(nodes, root, stu
     assert root.drain(0).parked == [session]
     root.close()
     holding = False
+    write(root.home.murmur, {"config.yaml": f"credentials: {{{KEY_NAME}: {KEY}}}"})
     with Covey(root.home, daemon=False) as later:
-        outcome = later.wait(later.resume(session, environ={KEY_NAME: KEY}).session_id)
+        outcome = later.wait(later.resume(session).session_id)
     assert (outcome.result, [asked.turn for asked in model.asked]) == ("ok", [0, 1, 1])
     assert len(events(outcome, "tool_call")) == 1
     assert Path(outcome.workdir, "note.json").exists()
