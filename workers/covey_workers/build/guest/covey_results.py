@@ -25,6 +25,8 @@ def tool_result(work: Callable[[], Any]) -> run.ToolResult:
 
 
 def _lower(result: Result) -> run.ToolResult:
+    if not isinstance(result.attachments, dict):
+        raise ToolError('attachments maps each path to its media type: {"chart.png": "image/png"}')
     data = to_text(result.data)
     return run.ToolResult(
         run.Status.PASSED if result.passed else run.Status.FAILED,
