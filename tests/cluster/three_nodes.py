@@ -80,6 +80,7 @@ def test_commands_run_on_the_node_and_a_failed_plan_is_resumed_from_its_records(
     ]
     outcome = root.run(folder, plan=plan(*steps), cluster=nodes.address)
     assert (outcome.report.failed_step, bool(outcome.node)) == ("b", True)
+    assert outcome.report.records_dir == outcome.records_dir
     assert Path(outcome.workdir, "big").read_bytes() == b"x".rjust(9_000_000)
     Path(outcome.workdir, "mended").touch()
     assert root.wait(root.resume(outcome.session_id).session_id).status == "ok"

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from covey.agent.record import store_of
 from covey.budget.budget import Budget
@@ -174,7 +174,10 @@ class Attempt:
         for key, entry in report.entries.items():
             if key not in _OWN_ENTRIES:
                 session.log.put(key, entry)
-        return report.ending
+        ending = report.ending
+        if ending.report is not None:
+            ending.report = structs.replace(ending.report, records_dir=str(session.paths.records))
+        return ending
 
     async def _write(self, pieces: list[m.Piece]) -> None:
         session = self._session
