@@ -31,6 +31,10 @@ def serve(config: Path | None, port: int | None, slots: int | None) -> None:
     """Run the daemon of this COVEY_HOME in the foreground, and carry on every session that was left.
 
     It logs to stderr. SIGTERM or Ctrl-C parks its sessions for the next daemon.
+
+    \b
+    Example:
+      covey serve --port 9470 &
     """
     from msgspec.structs import replace
 
@@ -58,7 +62,12 @@ def serve(config: Path | None, port: int | None, slots: int | None) -> None:
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Say whether the daemon is up, and how busy it is. Exits 0 only if it is up."""
+    """Say whether the daemon is up, and how busy it is. Exits 0 only if it is up.
+
+    \b
+    Example:
+      covey status --json
+    """
     home = Home.find()
     try:
         found = Covey(home, daemon=True).status()
@@ -83,6 +92,10 @@ def drain(timeout: float, park: bool, as_json: bool) -> None:
     """Refuse new work, let running sessions finish, park the rest between calls, and stop the daemon.
 
     The next `covey serve` carries on what was parked or queued.
+
+    \b
+    Example:
+      covey drain --timeout 60
     """
     covey = Covey(daemon=True)
     if sys.stderr.isatty():

@@ -73,6 +73,10 @@ def ps(with_ended: bool, limit: int, as_json: bool) -> None:
     """List the sessions of this COVEY_HOME that have not ended.
 
     Wherever a SESSION is asked for, give its id, a unique suffix of that, or @N for the Nth newest.
+
+    \b
+    Example:
+      covey ps --all
     """
     with Covey() as covey:
         found = covey.sessions(ended=limit if with_ended else 0, most=limit)
@@ -97,6 +101,10 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, as_jso
     """Wait for sessions to end; by default the newest. Exits 0 if all ended ok.
 
     It outlasts a restart of the daemon. With --json, one SESSION gives an object and any other number a list.
+
+    \b
+    Example:
+      covey submit --plan plan.yaml --count 10 && covey wait --all
     """
     until = None if timeout is None else time.monotonic() + timeout
     outcomes = []
@@ -123,7 +131,12 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, as_jso
     "--json", "as_json", is_flag=True, help="Print a JSON list of events; with -f, an event to a line."
 )
 def logs(session: str, follow: bool, tail: int | None, as_json: bool) -> None:
-    """Print the events of a session; by default the newest."""
+    """Print the events of a session; by default the newest.
+
+    \b
+    Example:
+      covey logs -f @1
+    """
     from covey.cli.logs import print_events
 
     print_events(session, follow, tail, as_json)
@@ -137,6 +150,10 @@ def cancel(session: str, task: str | None, as_json: bool) -> None:
     """Have a session and its descendants wind down; or only one TASK of an agent, which lives on.
 
     `covey stop` also waits, and kills what lingers.
+
+    \b
+    Example:
+      covey cancel @1
     """
     with Covey() as covey:
         if task is not None:
@@ -157,7 +174,12 @@ def cancel(session: str, task: str | None, as_json: bool) -> None:
 @click.option("--timeout", type=SECONDS, default=10, show_default=True, help="Kill it after this long.")
 @options.json_option
 def stop(names: tuple[str, ...], everything: bool, timeout: float, as_json: bool) -> None:
-    """Cancel sessions, all at once, kill those that outlast the timeout, and wait until they have ended."""
+    """Cancel sessions, all at once, kill those that outlast the timeout, and wait until they have ended.
+
+    \b
+    Example:
+      covey stop --all --timeout 5
+    """
     if not names and not everything:
         raise click.UsageError("name a SESSION, or give --all")
     with Covey() as covey:
@@ -181,6 +203,10 @@ def resume(session: str | None, everything: bool, accept_changes: bool, as_json:
     """Carry on a session that was cut short, or rerun the failed and unrun steps of a plan; by default the newest.
 
     Keys come from this shell. With --all and a daemon, it prints the ids and does not wait.
+
+    \b
+    Example:
+      covey resume @1
     """
     if session is not None and everything:
         raise click.UsageError("SESSION and --all cannot be used together")

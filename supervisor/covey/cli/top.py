@@ -37,7 +37,12 @@ _COLOURS = {
 @click.option("--once", is_flag=True, help="Print one frame, as when stdout is not a terminal.")
 @json_option
 def top(interval: float, once: bool, as_json: bool) -> None:
-    """Watch the daemon's sessions and its busiest workers. Ctrl-C ends it."""
+    """Watch the daemon's sessions and its busiest workers. Ctrl-C ends it.
+
+    \b
+    Example:
+      covey top
+    """
     covey, console = Covey(daemon=True), Console(highlight=False)
     if as_json:
         say_json({"status": covey.status(), "sessions": covey.sessions(), "workers": covey.workers(True)})

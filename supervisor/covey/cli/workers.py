@@ -30,6 +30,10 @@ def workers(session: str | None, as_json: bool) -> None:
     """List the worker processes of this COVEY_HOME, or of one SESSION.
 
     Memory (PSS) and CPU count what a worker has started too.
+
+    \b
+    Example:
+      covey workers @1
     """
     with Covey() as covey:
         found = covey.workers(everywhere=True)

@@ -84,6 +84,8 @@ class Recovery:
         self.held.pop(row.id, None)
         self.close_out_children(row)
         host = self._host
+        for token in host.home.root.glob(f"a2a/{row.id}.*"):
+            token.unlink(missing_ok=True)
         private_folder(Path(row.records_dir))
         row.owner = host.owners.me
         failures: list[CoveyError] = []

@@ -25,7 +25,8 @@ def wanted(root: Capsule, home: Home) -> set[str]:
 
 def inherited(request: Request, wanted: set[str], offered: Mapping[str, str]) -> dict[str, str]:
     """Of what the resumer has `offered`, a capsule gets no variable that its submitter did not have."""
-    withheld = wanted.difference(request.variables).union(RECORDED_VARIABLES)
+    unsent = set() if request.cluster else wanted.difference(request.variables)  # each node has its own
+    withheld = unsent.union(RECORDED_VARIABLES)
     return {name: value for name, value in offered.items() if name not in withheld} | request.environ
 
 
