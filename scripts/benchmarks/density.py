@@ -72,6 +72,7 @@ def _short_sessions(bench, count):
             for queued in covey.submit_many(batch, project, plan=plan({"id": "a", "tool": "echo"})):
                 assert covey.wait(queued.session_id).status == "ok"
         eventually(lambda: not covey.status().workers)
+        time.sleep(2.5)  # an idle daemon collects its garbage within a second
         process = psutil.Process(daemon.process.pid)
         return pss_mb(daemon), process.num_threads(), process.num_fds()
 
