@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from covey.cli.output import note
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
@@ -54,7 +56,11 @@ launch_options = together(
 
 def task_text(task: str | None) -> str | None:
     """`--task` is the content of a file, if it names one."""
-    if task is None or not os.path.isfile(task):
+    if task is None:
+        return None
+    if not os.path.isfile(task):
+        if task.endswith((".md", ".txt")) and len(task.split()) == 1:
+            note(f"warning: there is no file {task}, so that text is the task")
         return task
     from covey.documents import read_text
 
