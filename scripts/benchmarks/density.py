@@ -74,7 +74,9 @@ def _short_sessions(bench, count):
         eventually(lambda: not covey.status().workers)
         time.sleep(2.5)  # an idle daemon collects its garbage within a second
         process = psutil.Process(daemon.process.pid)
-        return pss_mb(daemon), process.num_threads(), process.num_fds()
+        # Not PSS, which moves with how many other programs share the same libraries.
+        resident = sum(each.memory_info().rss for each in (process, *daemon.descendants()))
+        return resident / 1e6, process.num_threads(), process.num_fds()
 
     with Daemon(Home.find()) as daemon:
         covey = daemon.start("workers.idle_secs = 2")
@@ -83,7 +85,12 @@ def _short_sessions(bench, count):
         after = footprint_after(20)
         bench.figure("short sessions", count / (time.perf_counter() - began), "sessions/s")
     for name, unit, most, old, new in zip(
-        ("memory", "threads", "descriptors"), ("MB", "more", "more"), (5, 0, 0), before, after, strict=True
+        ("resident memory", "threads", "descriptors"),
+        ("MB", "more", "more"),
+        (5, 0, 0),
+        before,
+        after,
+        strict=True,
     ):
         bench.figure(f"{name} after {count:,} sessions, over a warm {old:.0f}", new - old, unit, most=most)
 

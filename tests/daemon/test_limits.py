@@ -156,7 +156,7 @@ def test_threads_descriptors_and_sessions_are_given_back(supervisor, tools):
     files, threads = round_of(5)
     assert round_of(100)[1] <= threads
     eventually(lambda: me.num_fds() <= files)
-    assert sessions_in_memory() <= 1
+    eventually(lambda: sessions_in_memory() <= 1, 30)  # the monitor keeps its last sample for a tick
 
 
 def test_a_full_disk_loses_nothing_that_was_acknowledged(home, shell, tmp_path):
