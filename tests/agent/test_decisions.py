@@ -135,7 +135,7 @@ def test_any_record_can_be_made_fit_to_send(lines):
 
 
 def test_only_the_newest_images_are_sent():
-    conversation = Conversation(images_kept=2, overhead=0)
+    conversation = Conversation(images_kept=2)
     for number in range(3):
         conversation.add(user_line("see", [{"type": "image", "source": {"data": str(number)}}]))
     assert [message.content[1]["type"] for message in conversation.messages] == ["text", "image", "image"]

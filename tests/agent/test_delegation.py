@@ -93,6 +93,7 @@ def test_runaway_delegation_stays_within_the_depth_and_the_roots_tokens(home, pr
         outcome = covey.run(folder, task="go 8 deep")
     sessions = sessions_of(outcome)
     assert 0 < spent(sessions) <= ceiling
+    assert all(call["input_tokens"] >= call["input_tokens_actual"] for call in events(outcome, "inference"))
     assert outcome.status == ("spend_ceiling_reached" if ceiling == 10_000 else "ok")
     assert len(sessions) == 31 or (ceiling == 10_000 and len(sessions) < 31)
 

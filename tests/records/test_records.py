@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covey import Covey, CoveyError
-from covey.ids import new_id
+from covey.ids import EventIds, new_id, now_ms
 from covey.records.journal import FORMAT, Journal, Row
 from covey.records.recorder import Log, Recorder
 from covey.records.verify import verify_trace
@@ -18,8 +18,10 @@ from support.plans import bash
 from support.waiting import events
 
 
-def test_ids_are_version_7_uuids_that_sort_in_the_order_made():
-    ids = [new_id("evt") for _ in range(20_000)]
+@pytest.mark.parametrize("make", [lambda ids: new_id("ses"), lambda ids: ids.next(now_ms())])
+def test_ids_are_version_7_uuids_that_sort_in_the_order_made(make):
+    event_ids = EventIds()
+    ids = [make(event_ids) for _ in range(20_000)]
     assert ids == sorted(set(ids))
     assert {uuid.UUID(made[4:]).version for made in ids} == {7}
 

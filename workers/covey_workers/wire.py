@@ -20,6 +20,7 @@ class Wire:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._due: asyncio.Handle | None = None
+        self._expected_until = 0.0
         socket.set(zmq.SNDHWM, 0)
         self._loop.add_reader(socket.fileno(), self.read)
         self._read_soon()
@@ -30,6 +31,10 @@ class Wire:
         Socket.send(self._socket, frames[-1], 0)
         self._read_soon()  # the descriptor is edge-triggered, and a send can swallow the edge
 
+    def expect(self, seconds: float) -> None:
+        """A reply is due this soon, so keep the loop turning: a core that falls asleep takes longer to wake."""
+        self._expected_until = self._loop.time() + seconds
+
     def read(self) -> None:
         """Deliver what has come, but let the rest of the loop run between bursts."""
         socket = self._socket
@@ -39,6 +44,7 @@ class Wire:
             frames = [Socket.recv(socket, _NOBLOCK)]
             while Socket.get(socket, _RCVMORE):
                 frames.append(Socket.recv(socket, _NOBLOCK))
+            self._expected_until = 0.0
             self._on_message(frames)
         self._read_soon()
 
@@ -55,3 +61,5 @@ class Wire:
     def _read_due(self) -> None:
         self._due = None
         self.read()
+        if self._loop.time() < self._expected_until:
+            self._read_soon()

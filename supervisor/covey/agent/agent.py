@@ -46,8 +46,6 @@ class Agent:
         self.totals = session.log.recall("totals", Counts) or Counts()
         self.system = ""
         self.tools: list[ToolSpec] = []
-        self.overhead = 0
-        """The tokens of the system prompt and the tools."""
         self.digests: dict[str, str] = {}
         self._lane = session.lane(
             WorkerSpec(
@@ -61,14 +59,14 @@ class Agent:
             )
         )
 
-    async def prepare(self) -> None:
-        """Settle what every request of the next task starts with."""
+    async def prepare(self) -> int:
+        """Settle what every request of the next task starts with, and estimate its tokens."""
         session = self.session
         self.system = await prompt.system_prompt(session)
         self.tools = prompt.inventory(session)
         system, tools = self.system.encode(), encode(self.tools)
-        self.overhead = estimate(len(system) + len(tools))
         self.digests = {"system_sha": self.meter.digest(system), "tools_sha": self.meter.digest(tools)}
+        return estimate(len(system) + len(tools))
 
     async def decide(self, question: Decide) -> Decision:
         decision: Decision | Fault = await self._lane.call(question, idempotent=True)

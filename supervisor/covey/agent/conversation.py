@@ -93,19 +93,23 @@ def paired(lines: Iterable[Line]) -> list[Line]:
 
 
 class Conversation:
-    def __init__(self, images_kept: int, overhead: int) -> None:
-        """`overhead` is the tokens of the system prompt and the tools."""
+    def __init__(self, images_kept: int) -> None:
         self.lines: list[Line] = []
         self.messages: list[Message] = []
         """As they are sent."""
         self.digests: list[str] = []
         """The SHA-256 of each message as it was first sent."""
-        self.tokens = self.overhead = overhead
+        self.tokens = self.overhead = 0
         """Of the next request: the provider's last count, if any, plus an estimate of what came since."""
-        self.estimated = overhead
+        self.estimated = 0
         """The same, by estimate alone."""
         self._images_kept = images_kept
         self._pictured: list[int] = []  # the index of the message of each image that is still sent
+
+    def lead_with(self, overhead: int) -> None:
+        """Count the tokens of the system prompt and the tools, which come before the first message."""
+        self._grow(overhead - self.overhead)
+        self.overhead = overhead
 
     def add(self, line: Line) -> None:
         if line.starts_context:

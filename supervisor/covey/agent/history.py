@@ -21,7 +21,7 @@ LISTED_MESSAGES = 32
 class History(Conversation):
     def __init__(self, agent: Agent, task: Task) -> None:
         session = self._session = agent.session
-        super().__init__(session.manifest.context.images.keep, agent.overhead)
+        super().__init__(session.manifest.context.images.keep)
         recorded = session.manifest.context.record == "on"
         self.record = (
             Record(store_of(session.host.home, session.manifest), task.context_id) if recorded else None

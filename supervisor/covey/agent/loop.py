@@ -126,7 +126,7 @@ class TaskRun:
         return self.session.trace.event("task_start", self.session.event_id, fields | self.brief.facts)
 
     async def _open(self) -> None:
-        await self.agent.prepare()
+        self.history.lead_with(await self.agent.prepare())
         self._publish_task()
         if self.history.task_line_id is None:
             self.progress.ended, self.progress.tally = False, Tally()

@@ -125,7 +125,7 @@ async def compact(run: TaskRun) -> None:
 
 
 def tokens_in(lines: Sequence[Line]) -> int:
-    scales = Conversation(len(lines), 0)
+    scales = Conversation(len(lines))
     for line in lines:
         scales.add(line)
     return scales.tokens

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from covey.capsule.load import load_child
+from covey.capsule.family import family
 from covey.capsule.model import Capsule
 from covey.errors import CoveyError
 from covey.home import Home
@@ -17,7 +17,7 @@ _REFERENCE = re.compile(r"\$\{(\w+)\}")
 def wanted(root: Capsule, home: Home) -> set[str]:
     """The variables that a capsule, or any that it may start, is granted or refers to."""
     names: set[str] = set()
-    for capsule in _family(root, home):
+    for capsule in family(root, home):
         grants = capsule.manifest.capabilities
         names.update(grants.env.allow, grants.shell.baseline_env, _REFERENCE.findall(capsule.manifest_text))
     return names.difference(RECORDED_VARIABLES)
@@ -41,12 +41,3 @@ def missing(request: Request, root: Capsule, environ: Mapping[str, str], home: H
     return [name for name in absent if name not in stored]
 
 
-def _family(root: Capsule, home: Home) -> Iterator[Capsule]:
-    seen, unvisited = {root.path}, [root]
-    while unvisited:
-        yield (capsule := unvisited.pop())
-        for name in capsule.manifest.capabilities.spawn.allow:
-            with suppress(CoveyError):  # refused when it is delegated to, if it ever is
-                if (child := load_child(capsule, name, None, home)).path not in seen:
-                    seen.add(child.path)
-                    unvisited.append(child)

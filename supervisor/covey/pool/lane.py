@@ -87,6 +87,11 @@ class Lane:
             self.wake()
         return self._closed
 
+    @property
+    def instant(self) -> bool:
+        """Its calls take less time than their round trip."""
+        return self._pace is not None and self._pace < pacing.ROUND_TRIP_SECS
+
     def wake(self) -> None:
         self.pool.wake(self)
 

@@ -7,6 +7,7 @@ batches, since a round trip would cost more than they do. Slow ones go one to a 
 from collections.abc import Callable
 
 TICK_SECS = 0.01
+ROUND_TRIP_SECS = 0.0005
 MAX_BATCH_BYTES = 1 << 20
 
 _QUICK_SECS = 0.002

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import zmq
 
+from covey.pool import pacing
 from covey.pool.lane import Lane
 from covey.pool.launch import Launch, launch
 from covey.pool.restarts import RestartPolicy, Restarts
@@ -130,6 +131,8 @@ class Pool:
         for worker, message in outbox:
             if worker.state in ("starting", "ready"):  # a failed commit has its session's workers killed
                 self._wire.send(worker.secret, encode(message))
+        if len(outbox) == 1 and self.cores > 1 and outbox[0][0].answers_at_once:
+            self._wire.expect(pacing.ROUND_TRIP_SECS)
         if self._awake or self._feeders:
             self.flush_soon()
 

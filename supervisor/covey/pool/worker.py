@@ -88,6 +88,10 @@ class Worker:
         """It is waiting for the supervisor."""
         return bool(self._asks)
 
+    @property
+    def answers_at_once(self) -> bool:
+        return len(self.pending) == 1 and self.lane.instant
+
     def dispatch(self, tickets: list[Ticket]) -> None:
         idle, hold, calls = not self.pending, True, []
         for ticket in tickets:

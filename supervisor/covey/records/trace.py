@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from covey.ids import new_id, now_ms
+from covey.ids import EventIds, now_ms
 
 GENESIS = "genesis"
 
@@ -35,13 +35,14 @@ class Trace:
         """Each sees every event as it is made, and must be quick."""
         self._session_id = session_id
         self._on_change = on_change
+        self._next_id = EventIds().next
         self._unwritten: list[bytes] = []
         self._file: int | None = None
 
     def event(self, event_type: str, parent_id: str | None, fields: Event) -> str:
         """Add an event under `parent_id`, and return its id."""
         ms = now_ms()
-        event_id = new_id("evt", ms)
+        event_id = self._next_id(ms)
         event = {
             "event_type": event_type,
             "event_id": event_id,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from covey.capsule.dotenv import with_dotenv
 from covey.capsule.model import Capsule
-from covey.daemon.variables import _family as family
+from covey.capsule.family import family
 from covey.errors import CoveyError
 from covey.home import Home
 from covey.sandbox.scope import Scope, has_commands, host_paths
