@@ -1,12 +1,10 @@
 """A submitter's environment across a restart. The journal has the names of what a tree needs, and no key."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 
 from covey.capsule.family import family
 from covey.capsule.model import Capsule
-from covey.errors import CoveyError
 from covey.home import Home
 from covey.session.model import Request
 from covey.submission import RECORDED_VARIABLES
@@ -39,5 +37,3 @@ def missing(request: Request, root: Capsule, environ: Mapping[str, str], home: H
     keys = {key_name(entry.gateway) for entry in root.manifest.artifacts}
     stored = keys.difference(missing_keys(root, {}, home))
     return [name for name in absent if name not in stored]
-
-

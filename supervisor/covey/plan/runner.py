@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from covey.errors import CoveyError
-from covey.plan.graph import Graph, Node, RefusalError, build_graph, check_grants
+from covey.plan.graph import Graph, Node, RefusalError
 from covey.plan.jobs import Job
-from covey.plan.model import Plan, parse_plan
 from covey.plan.probes import LivePlans, Probes
+from covey.plan.reading import read_plan
 from covey.plan.record import PlanRecord, Settled
 from covey.plan.references import PlanError, fill, items_in
 from covey.plan.report import Report, StepResult, StepStatus
@@ -32,7 +31,6 @@ _WINDOW = 1024
 _BYTES_PER_PLACE = 1 << 16
 _WORK_PER_TURN = 128
 _WORK_PER_CHILD = 8
-_READ_ON_LOOP_BYTES = 1 << 12
 _NARRATED_STEPS = 100
 
 
@@ -47,29 +45,13 @@ async def run_plan(session: Session, source: PlanText, key: str, origin_turn: in
 
 async def execute(session: Session, source: PlanText, key: str, turn: int = 0) -> Report:
     """As `run_plan`, but a plan that is cancelled while it runs gives its report too."""
-    quick = len(source.text) < _READ_ON_LOOP_BYTES
-    plan, graph, warnings = (
-        _read(session, source) if quick else await asyncio.to_thread(_read, session, source)
-    )
+    plan, graph, warnings = await read_plan(session, source)
     for warning in warnings:
         session.feed.warn(warning)
     if isinstance(graph, RefusalError):
         refused = StepResult(graph.step_id, "failed", error=graph.reason)
         return PlanRecord(session, key, plan, None).end([refused], "failed", graph.step_id, graph.reason)
     return await PlanRun(session, graph, PlanRecord(session, key, plan, graph.nodes), turn).run()
-
-
-def _read(session: Session, source: PlanText) -> tuple[Plan | None, Graph | RefusalError, list[str]]:
-    try:
-        plan, warnings = parse_plan(source)
-    except CoveyError as error:
-        return None, RefusalError("plan", error.message + (f" ({error.hint})" if error.hint else "")), []
-    try:
-        graph = build_graph(plan)
-        check_grants(graph, session.gate.tools, session.manifest.capabilities.shell.allow)
-    except RefusalError as refusal:
-        return plan, refusal, warnings
-    return plan, graph, warnings + graph.warnings()
 
 
 class Fan:

@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 
 from covey.capsule.dotenv import with_dotenv
-from covey.capsule.model import Capsule
 from covey.capsule.family import family
+from covey.capsule.model import Capsule
 from covey.errors import CoveyError
 from covey.home import Home
 from covey.sandbox.scope import Scope, has_commands, host_paths
