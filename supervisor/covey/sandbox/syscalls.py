@@ -178,6 +178,7 @@ def _compile(rules: list[Rule], default: int = _FAIL | errno.EPERM) -> Filter:
         named = {rule.call for rule in numbered}
         numbered += [Rule(_FAIL | errno.ENOSYS, call) for call in _NEWER_CALLS if call not in named]
     compiler = library.SyscallFilter(default)
+    compiler.set_attr(library.Attr.CTL_OPTIMIZE, _BINARY_TREE)
     for action, call, tests in numbered:
         if int(call) >= 0:  # else this architecture lacks it
             compiler.add_rule(
