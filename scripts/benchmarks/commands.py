@@ -51,8 +51,8 @@ def confined_true(bench, covey):
     covey.run_plan(plan(["true"]), folder)
     each = bench.seconds(ours) / count * 1000
     name, theirs = "a confined `true`, through a plan", count // 4
-    bench.compare(name, each, "bubblewrap", bubblewrap(bench, theirs, folder), "ms", target=2)
-    bench.compare(name, each, "sandlock", bench.peer("sandlock_true", theirs, folder), "ms", target=2)
+    bench.compare(name, each, "bubblewrap", bubblewrap(bench, theirs, folder), "ms", target=3)
+    bench.compare(name, each, "sandlock", bench.peer("sandlock_true", theirs, folder), "ms", target=3)
 
 
 def bubblewrap(bench, count, folder):

@@ -24,13 +24,16 @@ def unavailable(mode):
     """Why this machine cannot play that host, if it cannot."""
     if mode[0] == "root" and os.geteuid() != 0:
         return "the tests do not run as root"
-    check = "from covey.sandbox.host import enforcement_now as e; print(e().no_namespaces)"
+    check = "print(); from covey.sandbox.host import enforcement_now as e; print(e().no_namespaces)"
     done = subprocess.run(
         on_host(mode, sys.executable, "-c", check), capture_output=True, text=True, check=False
     )
-    if done.returncode:
+    if not done.stdout:
         return f"cannot become that user: {done.stderr[-300:]}"
-    return "this machine allows no namespaces" if mode[1] == "with" and done.stdout != "None\n" else None
+    assert done.returncode == 0, done.stderr  # a fault in Covey is no reason to skip
+    return (
+        "this machine allows no namespaces" if mode[1] == "with" and done.stdout.strip() != "None" else None
+    )
 
 
 def hand_over(mode, folder):

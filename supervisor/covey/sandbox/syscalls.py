@@ -48,6 +48,7 @@ utime utimes futimesat shmget shmat shmdt shmctl semget semop semtimedop semctl 
 _NEWER_CALLS = range(424, 512)
 """Libraries try these, and fall back only on ENOSYS. `clone3` is one: a filter cannot read its flags."""
 
+_BINARY_TREE = 2  # the kernel tries a new filter on every system call, so a tree loads sooner than a list
 _INT = 0xFFFF_FFFF
 _NEW_NAMESPACES, _CLONE_THREAD = 0x7E02_0000, 0x1_0000
 _PROT_EXEC, _MAP_ANONYMOUS = 4, 0x20
