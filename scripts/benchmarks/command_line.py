@@ -16,7 +16,7 @@ def run(bench: Bench) -> None:
 
     plans, items = Plans(bench), bench.size(1_000_000, 5000)
     bench.figure(f"for_each over {items:,} items, command", items / plans.command(fan(items), 1), "items/s")
-    bench.figure(f"for_each over {items:,} items, peak memory", plans.peak_mb, "MB")
+    bench.figure(f"for_each over {items:,} items, peak memory", plans.peak_mb(), "MB")
     lines = json.loads(bench.covey("trace", "verify", "--json"))["lines"]
     for verb in ("verify", "show"):
         seconds = bench.seconds(lambda verb=verb: bench.covey("trace", verb), 1)

@@ -1,15 +1,21 @@
 """Wasm steps through `covey plan run`, whose start-up counts, beside Ray and LangGraph, whose start-up does not."""
 
 import json
-import os
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 from benchmarks.harness import COVEY, Bench
+from benchmarks.harness import run as run_command
 from covey import Covey
 from support import wat
+
+RUN_PLAN = [COVEY, "plan", "run", "plan.json", "--json"]
+WEIGH = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def wide(count: int, idempotent: bool = True) -> dict:
@@ -36,7 +42,6 @@ class Plans:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self.folder = bench.folder(wat.capsule(tools={"echo": wat.ECHO}))
-        self.peak_mb = 0.0
         self.command(wide(1))  # compiles the tool
 
     def command(self, plan: dict, repeats: int = 5) -> float:
@@ -45,13 +50,13 @@ class Plans:
         return self.bench.seconds(self._run_command, repeats)
 
     def _run_command(self) -> None:
-        arguments = [COVEY, "plan", "run", "plan.json", "--json"]
-        with subprocess.Popen(
-            arguments, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as child:
-            _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, "the plan did not complete"
-        self.peak_mb = usage.ru_maxrss / 1024
+        subprocess.run(
+            RUN_PLAN, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True
+        )
+
+    def peak_mb(self) -> float:
+        """Of the last plan's largest process. A child starts with its parent's peak, hence the go-between."""
+        return int(run_command([sys.executable, "-c", WEIGH, *RUN_PLAN], self.folder)) * 1024 / 1e6
 
     def api(self, covey: Covey, plan: dict | Path, repeats: int = 5) -> float:
         """Seconds for `run_plan` on a supervisor that is already open."""
@@ -80,7 +85,7 @@ def run(bench: Bench) -> None:
     bench.figure(
         f"{big:,} idempotent steps, command", big / plans.command(wide(big), 3), "steps/s", least=rate
     )
-    bench.figure(f"{big:,} idempotent steps, peak memory", plans.peak_mb, "MB", most=500)
+    bench.figure(f"{big:,} idempotent steps, peak memory", plans.peak_mb(), "MB", most=500)
     bench.figure(f"for_each over {big:,} items, command", big / plans.command(fan(big), 3), "items/s")
 
     with Covey(daemon=False) as covey:

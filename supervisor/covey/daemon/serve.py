@@ -10,7 +10,7 @@ from covey.daemon import systemd
 from covey.daemon.isolation import isolation
 from covey.daemon.logs import Log
 from covey.daemon.protocol import DAEMON
-from covey.daemon.tidy import tidy_when_idle
+from covey.daemon.tidy import keep_tidy
 from covey.home import Home
 from covey.pool.launch import Launch
 from covey.settings import Settings
@@ -36,7 +36,7 @@ async def _serve(home: Home, settings: Settings, spawner: Launch) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
             host.loop.add_signal_handler(number, _on_signal, host)
-    chores = [asyncio.create_task(chore) for chore in (systemd.feed_watchdog(), tidy_when_idle(host))]
+    chores = [asyncio.create_task(chore) for chore in (systemd.feed_watchdog(), keep_tidy(host))]
     try:
         await _open(host)
         await host.recovery.resume_all(dict(os.environ))

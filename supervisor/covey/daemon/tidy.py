@@ -1,4 +1,4 @@
-"""Giving memory back once a burst of work is over."""
+"""Giving memory back as sessions end."""
 
 import asyncio
 import gc
@@ -7,16 +7,20 @@ from covey.supervisor import Supervisor
 from covey_workers.linux import libc
 
 _EVERY_SECS = 1
+_PILE = 250
 
 
-async def tidy_when_idle(host: Supervisor) -> None:
-    """Ended sessions are cycles, and an idle process allocates too little to start the collector by itself."""
+async def keep_tidy(host: Supervisor) -> None:
+    """Ended sessions are cycles. Left to the collector's own pace they pile up, and the heap stays that big."""
     tidied_at = 0
     while True:
         await asyncio.sleep(_EVERY_SECS)
-        if not host.sessions and (ended := host.tally.ended.total()) != tidied_at:
-            tidied_at = ended
-            gc.collect()
+        ended = host.tally.ended.total()
+        if ended - tidied_at < (max(_PILE, len(host.sessions)) if host.sessions else 1):
+            continue
+        tidied_at = ended
+        gc.collect()
+        if not host.sessions:
             host.journal.db.execute("PRAGMA shrink_memory")
             if hasattr(libc, "malloc_trim"):  # glibc's
                 libc.malloc_trim(0)

@@ -15,6 +15,11 @@ FORMAT = 1
 _BUSY_SECS = 30
 _ROWS_PER_SESSION = 1 << 32
 
+_SETTINGS = (
+    "synchronous = NORMAL",
+    "secure_delete = FAST",  # some builds write zeros over every page of a finished session's log
+    f"journal_size_limit = {32 << 20}",  # else one huge result leaves the WAL that big
+)
 _SCHEMA = (
     """CREATE TABLE sessions (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, parent TEXT, key TEXT,
@@ -69,7 +74,8 @@ class Journal:
         self.path = path
         try:
             self.db = sqlite3.connect(path, timeout=_BUSY_SECS, isolation_level=None)
-            self.db.execute("PRAGMA synchronous = NORMAL")
+            for setting in _SETTINGS:
+                self.db.execute(f"PRAGMA {setting}")
             found = self._format() or self._create()
         except sqlite3.Error as error:
             hint = "free some disk space, check the file's permissions, or move it away to start afresh"
