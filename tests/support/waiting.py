@@ -26,5 +26,5 @@ def gone(process):
 def events(records, event_type=None):
     """The trace of a report, an outcome or a records folder."""
     folder = Path(getattr(records, "records_dir", records))
-    lines = [json.loads(line) for line in (folder / "trace.jsonl").read_bytes().splitlines()]
+    lines = [json.loads(line) for line in (folder / "trace.jsonl").read_bytes().split(b"\n")[:-1]]
     return [line for line in lines if event_type in (None, line["event_type"])]
