@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 
 class Embedded:
-    def __init__(self, home: Home, settings: Settings | None = None, spawner: Launch | None = None) -> None:
-        spawner = spawner or launch()
+    def __init__(self, home: Home, settings: Settings | None = None) -> None:
+        spawner = launch()
         try:
             self._start(home, settings, spawner)
         except BaseException:

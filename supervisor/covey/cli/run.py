@@ -11,9 +11,11 @@ import click
 
 from covey.cli import options
 from covey.cli.output import EXIT_CODES, complain, exit_code, note, one_line, say, say_json
+from covey.home import Home
 
 if TYPE_CHECKING:
-    from covey.session.model import Outcome
+    from covey.capsule.model import Capsule
+    from covey.session.model import Outcome, Request
 
 
 @click.command()
@@ -119,16 +121,12 @@ class _Announcer:
             say("\n".join([f"workdir: {session.workdir}", f"records: {session.records_dir}", *self._details]))
 
 
-def _load(place: Path | None, launch: dict[str, Any]) -> tuple[Any, Any, Any]:
-    from covey.capsule.load import load_capsule, load_installed
-    from covey.home import Home
+def _load(place: Path | None, launch: dict[str, Any]) -> tuple[Capsule, Request, Home]:
+    from covey.daemon.intake import capsule_of
     from covey.submission import make_request
 
     home, request = Home.find(), make_request(place, **launch)
-    manifest = Path(request.manifest)
-    if request.capsule and request.capsule_version:
-        return load_installed(request.capsule, request.capsule_version, manifest.parent, home), request, home
-    return load_capsule(manifest, home), request, home
+    return capsule_of(request, home), request, home
 
 
 def _details(place: Path | None, launch: dict[str, Any]) -> list[str]:

@@ -21,7 +21,7 @@ class Loaded:
 
 
 def load(request: Request, environ: Mapping[str, str], home: Home, *, resuming: bool = False) -> Loaded:
-    capsule = _capsule(request, home)
+    capsule = capsule_of(request, home)
     wanted = variables.wanted(capsule, home)
     if resuming:
         environ = variables.inherited(request, wanted, environ)
@@ -38,7 +38,7 @@ def check_key(loaded: Loaded, home: Home) -> None:
         find_key(driver.name, driver.entry.gateway, loaded.environ, home)
 
 
-def _capsule(request: Request, home: Home) -> Capsule:
+def capsule_of(request: Request, home: Home) -> Capsule:
     manifest = Path(request.manifest)
     if request.capsule is None:
         return load_capsule(manifest, home)

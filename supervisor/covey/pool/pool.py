@@ -16,7 +16,7 @@ from covey.pool.lane import Lane
 from covey.pool.launch import Launch, launch
 from covey.pool.restarts import RestartPolicy, Restarts
 from covey.pool.spawning import Spawning
-from covey.pool.spec import Owner, WorkerSpec
+from covey.pool.spec import Owner, WorkerSpec, guarded
 from covey.pool.worker import Exit, Worker
 from covey.settings import WorkerSettings
 from covey_workers.link import encode
@@ -121,10 +121,10 @@ class Pool:
     def _flush(self) -> None:
         feeders, self._feeders = self._feeders, []
         for owner, feed in feeders:
-            _guarded(owner, feed)
+            guarded(owner, feed)
         lanes, self._awake = self._awake, {}
         for lane in lanes:
-            _guarded(lane.owner, lane.pump)
+            guarded(lane.owner, lane.pump)
         self._flush_due = False
         outbox, self._outbox = self._outbox, []
         self._commit()
@@ -138,7 +138,7 @@ class Pool:
 
     def _receive(self, frames: list[bytes]) -> None:
         if (worker := self._by_secret.get(frames[0])) is not None:
-            _guarded(worker.lane.owner, worker.receive, frames[-1])
+            guarded(worker.lane.owner, worker.receive, frames[-1])
 
     def _reported(self, report: Forked | Exited) -> None:
         if (worker := self.workers.get(report.worker)) is None:
@@ -151,7 +151,7 @@ class Pool:
 
     def _bury(self, worker: Worker, status: int | str, crashed: bool) -> None:
         del self.workers[worker.number], self._by_secret[worker.secret]
-        _guarded(worker.lane.owner, worker.exited, status, crashed)
+        guarded(worker.lane.owner, worker.exited, status, crashed)
 
     def _spawner_lost(self) -> None:
         self.drain()
@@ -178,13 +178,6 @@ class Pool:
             elif worker.state == "ready" and idle and waited > self.settings.idle_secs:
                 worker.kill("it was idle")
         self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
-
-
-def _guarded(owner: Owner, callback: Callable[..., None], *arguments: object) -> None:
-    try:
-        callback(*arguments)
-    except Exception as error:
-        owner.fail(error)
 
 
 def _raise_file_limit() -> int:

@@ -22,6 +22,14 @@ class Owner(Protocol):
         """One of its callbacks raised."""
 
 
+def guarded(owner: Owner, callback: Callable[..., object], *arguments: object) -> None:
+    """Run a callback of the loop's. If it raises, that is the failure of `owner` alone."""
+    try:
+        callback(*arguments)
+    except Exception as error:
+        owner.fail(error)
+
+
 @dataclass(frozen=True, kw_only=True)
 class WorkerSpec:
     kind: str

@@ -15,7 +15,7 @@ from covey.errors import CoveyError
 from covey.home import private_folder
 from covey.ids import now_ms
 from covey.pool.lane import Lane
-from covey.pool.spec import WorkerSpec
+from covey.pool.spec import WorkerSpec, guarded
 from covey.records.journal import Row
 from covey.records.recorder import Log
 from covey.session import events, stages
@@ -129,11 +129,7 @@ class Session(LoopActor):
         return task
 
     def guarded(self, callback: Callable[..., object], *arguments: Any) -> None:
-        """Run a callback of the loop's, and fail the session if it raises."""
-        try:
-            callback(*arguments)
-        except Exception as error:
-            self.fail(error)
+        guarded(self, callback, *arguments)
 
     def cancel(self, status: str = "canceled", error: CoveyError | None = None) -> None:
         """Wind down in order: the work sees `CancelledError`, and may still return a result."""
