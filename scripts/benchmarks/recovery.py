@@ -40,7 +40,7 @@ def _replacement_ms(covey, project):
     killed_ms = time.time() * 1000
     os.kill(worker.pid, signal.SIGKILL)
     assert covey.wait(session.session_id).status == "ok"
-    return events(session, "plan_step")[0]["timestamp"] + 1 - killed_ms  # the trace rounds down
+    return events(session, "plan_step")[0]["timestamp"] + 0.5 - killed_ms  # the trace rounds down, to the ms
 
 
 def _resume_secs(daemon, project, count):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import zmq
 from msgspec import Raw, msgpack
+from zmq.backend import Context, Socket, zmq_poll
 
 from covey_workers.messages import (
     MAX_MESSAGE_BYTES,
@@ -38,13 +39,17 @@ MAX_BODY_BYTES = MAX_MESSAGE_BYTES - (1 << 20)
 _MAX_HELD_BYTES = 1 << 18
 _MAX_HOLD_SECS = 0.004
 
+# Plain numbers and pyzmq's backend: each enum or wrapper that a worker touches is a page that it must copy.
+_MAX_SOCKETS, _DEALER, _POLLOUT = int(zmq.MAX_SOCKETS), int(zmq.DEALER), int(zmq.POLLOUT)
+_ROUTING_ID, _IMMEDIATE = int(zmq.ROUTING_ID), int(zmq.IMMEDIATE)
+
 encode = msgpack.Encoder().encode
 _decode_birth = msgpack.Decoder(Birth).decode
 decode_envelope = msgpack.Decoder(ToWorker).decode
 
 
 @cache
-def decoder(kinds: Any) -> Callable[[Raw], Any]:
+def decoder(kinds: Any) -> Callable[[Raw | bytes], Any]:
     """Decodes a body that is one of `kinds`, or a `Fault`."""
     return msgpack.Decoder(kinds | Fault).decode
 
@@ -80,21 +85,25 @@ class Boot:
         os.dup2(slate, 2)
         size = os.lseek(slate, 0, os.SEEK_CUR) - SLATE_BIRTH
         self._birth = _decode_birth(os.pread(slate, size, SLATE_BIRTH))
-        self._socket: zmq.Socket[bytes] | None = None
+        self._socket: Socket | None = None
 
     def setup(self, kind: type[T]) -> T:
         return msgpack.decode(self._birth.setup, type=kind)
 
-    def socket(self) -> "zmq.Socket[bytes]":
+    def socket(self) -> Socket:
         """The DEALER. Its first send blocks until it has connected."""
         if self._socket is None:
-            context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-            context.set(zmq.MAX_SOCKETS, 1)
-            self._socket = context.socket(zmq.DEALER)
-            self._socket.set(zmq.ROUTING_ID, self._birth.secret)
-            self._socket.set(zmq.IMMEDIATE, 1)
+            context = Context()
+            context.set(_MAX_SOCKETS, 1)
+            self._socket = Socket(context, _DEALER)
+            self._socket.set(_ROUTING_ID, self._birth.secret)
+            self._socket.set(_IMMEDIATE, 1)
             self._socket.connect(f"ipc:///proc/self/fd/{self.door}")
         return self._socket
+
+    def reach(self) -> None:
+        """Wait until the connection is made, as a seccomp filter lets no Unix socket be made after it."""
+        zmq_poll([(self.socket(), _POLLOUT)], -1)
 
     def connect(self) -> "Link":
         return Link(self.socket(), self.slate)
@@ -111,7 +120,7 @@ class Boot:
 class Link:
     """Runs calls one at a time. Use it from one thread."""
 
-    def __init__(self, socket: "zmq.Socket[bytes]", slate: int) -> None:
+    def __init__(self, socket: Socket, slate: int) -> None:
         self._socket = socket
         self._slate = slate
         self._batches: deque[Calls] = deque()
@@ -123,14 +132,22 @@ class Link:
         self._lock = threading.Lock()
         self._holding: threading.Event | None = None
 
-    def serve(self, kinds: Any, handle: Callable[[Any], Body]) -> None:
-        """Report ready, then answer each request, one of `kinds`, with `handle`. Never returns."""
+    def serve(
+        self, kinds: Any, handle: Callable[[Any], Body], move: Callable[[bytes], None] | None = None
+    ) -> None:
+        """Report ready, then answer each request, one of `kinds`, with `handle`. Never returns.
+
+        A worker whose lane has kin needs `move`, which takes up another setup or raises `FaultError`.
+        """
         decode = decoder(kinds)
         self._send(Ready())
         while True:
             while not self._batches:
                 self._receive()
             batch = self._batches.popleft()
+            if batch.setup is not None:
+                assert move is not None
+                move(batch.setup)
             hold = batch.hold and len(batch.calls) > 1
             for call_id, request in batch.calls:
                 if self._claim(call_id):

@@ -89,6 +89,8 @@ class Calls(Struct, tag=1, array_like=True):
     calls: list[tuple[int, Raw]]
     hold: bool
     """All of them are idempotent, so their results may travel together."""
+    setup: bytes | None = None
+    """The worker has moved to another lane with the same grant, and takes up this setup first."""
 
 
 class Answer(Struct, tag=2, array_like=True):
@@ -105,7 +107,7 @@ class Abort(Struct, tag=3, array_like=True):
 
 
 class Ready(Struct, tag=4, array_like=True):
-    """From a worker: it takes calls now or, with a fault, it never can."""
+    """From a worker: it takes calls now or, with a fault, it cannot serve its setup."""
 
     refusal: Fault | None = None
 

@@ -2,29 +2,27 @@
 
 It has one thread, no ZeroMQ socket and no secret. A worker is a module with `main(boot)`. The spawner
 imports it once, before the first fork, so what a module imports at its top is shared by all workers,
-and must start no thread. What only a rare worker needs belongs inside its `main`.
+and must start no thread. What only a rare worker needs belongs inside its `main`. A module may also
+have `rehearse()`, which a spare runs while it waits, to get its page faults over with.
 """
 
-import gc
 import importlib
 import os
 import select
 import signal
 import socket
-import sys
-import traceback
 from collections import deque
 from contextlib import suppress
-from types import ModuleType
-from typing import NoReturn
 
 from msgspec import msgpack
 
 from covey_workers import linux
-from covey_workers.link import Boot
+from covey_workers.forks import Forks
 from covey_workers.messages import Exited, Forked, Kill, Spawn
 
 _MAX_ORDER_BYTES = 1024
+_QUIET_MS = 20
+"""Spares are made only after such a pause, so that they never hold up a burst of orders."""
 _LIKELY_ENTRIES = (
     "covey_workers.component.worker",
     "covey_workers.shell.worker",
@@ -41,6 +39,7 @@ class Spawner:
         self._pids: dict[int, int] = {}  # by worker
         self._workers: dict[int, tuple[int, int]] = {}  # the worker and its pid in /proc, by pid
         self._deaths, self._wakeup = os.pipe2(os.O_NONBLOCK)
+        self._forks = Forks((channel, self._deaths, self._wakeup))
 
     def run(self) -> None:
         """Serve until the supervisor closes the channel, or dies."""
@@ -60,7 +59,10 @@ class Spawner:
         with suppress(ConnectionError):
             while True:
                 poll.register(channel, select.POLLIN | (select.POLLOUT if self._reports else 0))
-                readable = [file for file, event in poll.poll() if event & ~select.POLLOUT]
+                events = poll.poll(_QUIET_MS if self._forks.owed else None)
+                if not events:
+                    self._forks.make_spare()
+                readable = [file for file, event in events if event & ~select.POLLOUT]
                 if self._deaths in readable:
                     self._reap()
                 if channel in readable:
@@ -79,34 +81,14 @@ class Spawner:
 
     def _spawn(self, order: Spawn, files: list[int]) -> None:
         try:
-            module = importlib.import_module(order.entry)
-            gc.freeze()  # else each worker's first collection copies every page that holds an object
-            pid = os.fork()
+            pid, shown = self._forks.start(order.entry, files)
         except (OSError, ImportError) as error:
             self._reports.append(msgpack.encode(Exited(order.worker, str(error))))
         else:
-            if pid == 0:
-                self._become(module, *files)
-            shown = linux.proc_pid(pid)
             self._pids[order.worker], self._workers[pid] = pid, (order.worker, shown)
             self._reports.append(msgpack.encode(Forked(order.worker, shown)))
         for file in files:
             os.close(file)
-
-    def _become(self, module: ModuleType, slate: int, door: int) -> NoReturn:
-        try:
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for file in (self._channel.detach(), self._deaths, self._wakeup):
-                os.close(file)
-            linux.name_process("covey-" + module.__name__.split(".")[-2:][0])
-            Boot(slate, door).run(module.main)
-            os._exit(0)
-        except BaseException:
-            traceback.print_exc()
-            sys.stderr.flush()
-        finally:
-            os._exit(1)
 
     def _reap(self) -> None:
         os.read(self._deaths, 1 << 16)
@@ -116,8 +98,11 @@ class Spawner:
                     worker, _ = self._workers.pop(ended[0])
                     del self._pids[worker]
                     self._reports.append(msgpack.encode(Exited(worker, os.waitstatus_to_exitcode(ended[1]))))
+                else:
+                    self._forks.forget(ended[0])
         # A child that was not forked here is an orphan of a dead worker.
-        for orphan in set(linux.children()).difference(shown for _, shown in self._workers.values()):
+        known = (*self._workers.values(), *self._forks.spares())
+        for orphan in set(linux.children()).difference(shown for _, shown in known):
             with suppress(ProcessLookupError):
                 linux.kill_proc(orphan)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 import zmq
 from zmq.backend import Socket
@@ -15,14 +16,15 @@ _MESSAGES_PER_TURN = 64
 class Wire:
     """Calls `on_message` with the frames of each message. Its sends never block."""
 
-    def __init__(self, socket: "zmq.Socket[bytes]", on_message: Callable[[list[bytes]], None]) -> None:
+    def __init__(self, socket: Socket, on_message: Callable[[list[bytes]], None]) -> None:
         self._socket = socket
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._due: asyncio.Handle | None = None
         self._expected_until = 0.0
         socket.set(zmq.SNDHWM, 0)
-        self._loop.add_reader(socket.fileno(), self.read)
+        self._file = cast(int, socket.get(zmq.FD))
+        self._loop.add_reader(self._file, self.read)
         self._read_soon()
 
     def send(self, *frames: bytes) -> None:
@@ -51,7 +53,7 @@ class Wire:
     def close(self) -> None:
         if self._due is not None:
             self._due.cancel()
-        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_reader(self._file)
         self._socket.close(linger=0)
 
     def _read_soon(self) -> None:

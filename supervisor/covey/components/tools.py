@@ -5,9 +5,13 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import structs
+
+from covey.capsule.manifest import Resources
 from covey.components.guests import Guest, prepare
 from covey.session.calls import Call, Done, Handle
-from covey_workers.component.contract import RunTool
+from covey_workers.component.contract import GuestSetup, RunTool
+from covey_workers.link import encode
 from covey_workers.messages import ToolResult
 
 if TYPE_CHECKING:
@@ -17,10 +21,32 @@ if TYPE_CHECKING:
 
 async def stage(session: Session) -> None:
     builds = [prepare(session, artifact, "tool") for artifact in session.capsule.of("tool")]
+    toolbox = Toolbox()
     for guest in await asyncio.gather(*builds, return_exceptions=True):
         if isinstance(guest, BaseException):
             raise guest
-        session.gate.add(WasmTool(guest))
+        toolbox.code.append(guest.compiled.native)
+        session.gate.add(WasmTool(guest, None if _rationed(session) else toolbox))
+
+
+def _rationed(session: Session) -> bool:
+    """The manifest sets a worker's CPU or lowers its memory, so no tool may spend another's."""
+    limits = session.manifest.capabilities.resources
+    return limits.cpu_seconds is not None or limits.cgroup_memory_bytes < Resources().cgroup_memory_bytes
+
+
+class Toolbox:
+    """A session's tools. Those that are given exactly the same take turns in the same workers."""
+
+    def __init__(self) -> None:
+        self.code: list[str] = []
+        self._kin: dict[bytes, list[Lane]] = {}
+
+    def join(self, setup: GuestSetup) -> list[Lane]:
+        """Let the worker of `setup` load the other tools, and give the lanes that it may move to."""
+        kin = self._kin.setdefault(encode(structs.replace(setup, label="", compiled="")), [])
+        setup.jail.readable += tuple(self.code)
+        return kin
 
 
 class WasmTool:
@@ -28,14 +54,14 @@ class WasmTool:
 
     kind: Literal["wasm", "shell", "skill", "builtin", "mcp"] = "wasm"
 
-    def __init__(self, guest: Guest) -> None:
+    def __init__(self, guest: Guest, toolbox: Toolbox | None = None) -> None:
         assert guest.artifact is not None
         declared, found = guest.artifact.manifest, guest.compiled.about
         self.name = guest.name
         self.description = declared.description or found.description
         self.schema = declared.schema or found.input_schema
         self.idempotent = guest.artifact.idempotent
-        self._guest = guest
+        self._guest, self._toolbox = guest, toolbox or Toolbox()
         self._deadline = guest.grant.deadline_seconds
         self._lane: Lane | None = None
 
@@ -55,6 +81,12 @@ class WasmTool:
 
     def _open(self) -> Lane:
         guest = self._guest
-        replicas = guest.session.host.settings.workers.replicas
-        self._lane = guest.lane(kind="component", setup=guest.setup(), results=ToolResult, replicas=replicas)
+        setup = guest.setup()
+        self._lane = guest.lane(
+            kind="component",
+            setup=setup,
+            results=ToolResult,
+            replicas=guest.session.host.settings.workers.replicas,
+            kin=self._toolbox.join(setup),
+        )
         return self._lane

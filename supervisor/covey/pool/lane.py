@@ -40,6 +40,8 @@ class Lane:
         self._ticker: asyncio.TimerHandle | None = None
         self._wanted = spec.keep
         self._closed: asyncio.Future[None] | None = None
+        if spec.kin is not None:
+            spec.kin.append(self)
         self.wake()
 
     def submit(
@@ -106,15 +108,19 @@ class Lane:
             self._serve()
 
     def _serve(self) -> None:
-        for worker in self.workers:
-            if self._queue and worker.state == "ready" and (batch := self._batch_for(worker)):
-                worker.dispatch(batch)
+        self._feed()
         while self._queue and self._queue[0].done is None:
             self._queue.popleft()
         if self._queue or self._wanted:
             self._grow(min(self.pool.cores, self._busy() + len(self._queue)) or 1)
+            self._feed()  # a borrowed worker is ready at once
         if self._ticker is None and self.spec.replicas > 1 and self._has_backlog():
             self._ticker = self.pool.loop.call_later(pacing.TICK_SECS, self._tick)
+
+    def _feed(self) -> None:
+        for worker in self.workers:
+            if self._queue and worker.state == "ready" and (batch := self._batch_for(worker)):
+                worker.dispatch(batch)
 
     def requeue(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:
@@ -230,6 +236,8 @@ class Lane:
     def _grow(self, wanted: int) -> None:
         # A worker that is being killed still counts, so that a call never overlaps its own last attempt.
         while self._backoff is None and len(self.workers) < min(wanted, self.spec.replicas):
+            if self._borrow():
+                continue
             if self.workers and self.pool.crowded:
                 return
             try:
@@ -238,6 +246,19 @@ class Lane:
                 self.refused(error.fault)
                 return
             self._progress_at = self.pool.loop.time()
+
+    def _borrow(self) -> bool:
+        """Take a worker that a kindred lane has no use for."""
+        for lane in self.spec.kin or ():
+            if lane is not self and not lane._queue:
+                for worker in lane.workers:
+                    if worker.state == "ready" and not worker.pending and not worker.asking:
+                        lane.workers.remove(worker)
+                        self.workers.append(worker)
+                        worker.lane, worker.restarts = self, self.restarts
+                        self._progress_at = self.pool.loop.time()
+                        return True
+        return False
 
     def _tick(self) -> None:
         """Free calls that wait behind a slow one, and add workers while that would help."""

@@ -10,6 +10,7 @@ from covey_workers.messages import Body
 
 if TYPE_CHECKING:
     from covey.capsule.manifest import Resources
+    from covey.pool.lane import Lane
     from covey.pool.worker import Exit, Worker
 
 
@@ -47,6 +48,9 @@ class WorkerSpec:
     """Gets the worker, the id of the call and the question. A `FaultError` becomes the answer, and an
     awaitable is cancelled if the worker dies."""
     replicas: int = 1
+    kin: list[Lane] | None = None
+    """The lanes of its session whose workers are confined exactly alike, and so may move between them.
+    The lane adds itself."""
     multiplex: bool = False
     """One worker runs all calls at once, on an `AsyncLink`."""
     keep: bool = False

@@ -77,6 +77,8 @@ class Worker:
         self.heard = 0
         """A count of its messages."""
         self._last_sent = 0
+        self._set_up_for = lane
+        self._moving = False
         self._killed: Exit | None = None
         self._asks: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -99,7 +101,10 @@ class Worker:
             ticket.worker, self.pending[ticket.id] = self, ticket
             calls.append((ticket.id, ticket.body))
             hold = hold and ticket.idempotent
-        self.lane.pool.send(self, Calls(calls, hold))
+        message = Calls(calls, hold)
+        if self._set_up_for is not self.lane:
+            message.setup, self._set_up_for, self._moving = bytes(self.lane.setup), self.lane, True
+        self.lane.pool.send(self, message)
         if self.lane.spec.multiplex:
             for ticket in tickets:
                 if ticket.timeout is not None and ticket.timer is None:
@@ -175,6 +180,8 @@ class Worker:
         self.lane.lost(self, ending, started)
 
     def _ready(self, message: Ready) -> None:
+        if self._moving and message.refusal is not None:
+            self.kill(message.refusal.message)  # its calls go to a new worker, which mends or names the cause
         if self.state != "starting":
             return
         if message.refusal is not None:
@@ -193,6 +200,7 @@ class Worker:
             if call_id in pending:
                 result = decode(body)
                 pending.pop(call_id).finish(result)
+        self._moving = False
         self._next_call()
         self.lane.progressed(len(message.results), message.busy_secs)
 

@@ -49,6 +49,7 @@ _CODES: dict[str, Any] = {
 SIGNATURES = {
     "wasm_config_new": "p",
     "wasm_engine_new_with_config": "pp",
+    "wasm_engine_delete": "-p",
     "wasm_byte_vec_delete": "-p",
     "wasi_config_new": "p",
     "wasi_config_set_env": "bpnpp",
@@ -93,6 +94,7 @@ SIGNATURES = {
     "component_deserialize_file": "ppsp",
     "component_get_export_index": "ppppn",
     "component_linker_new": "pp",
+    "component_linker_delete": "-p",
     "component_linker_allow_shadowing": "-pb",
     "component_linker_add_wasip2": "pp",
     "component_linker_add_wasi_http": "pp",

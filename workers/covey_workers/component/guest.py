@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -30,6 +30,7 @@ class Guest:
         self._boot = boot
         self._engine = running_engine(setup.memory_bytes, setup.table_elements, setup.instances)
         self.component = self._load(setup.compiled)
+        self._loaded: dict[str, Component] = {}
         self._http = HttpGate(setup.network, self._load)
         self.wasi = Wasi(setup, self._printed)
         self._log = traps.EngineLog()
@@ -37,20 +38,25 @@ class Guest:
         self._instance = Cell()
 
     @classmethod
-    def start(cls, boot: Boot, setup: GuestSetup, imports: Mapping[str, Functions] | None = None) -> Self:
-        """Load, confine this process and connect. The supervisor serves the imports that are not given."""
+    def start(cls, boot: Boot, setup: GuestSetup) -> Self:
+        """Load, confine this process and connect."""
         guest = cls(boot, setup)
         guest.wasi.make_folders()
         confine_worker(boot, setup.jail)
         guest.wasi.open_folders()  # only now, so that they are on the confined mounts
         guest.link = boot.connect()
-        for interface in guest.component.imports:
-            if interface.startswith(HTTP):
-                guest.component.define(interface, {"handle": guest._send_http})
-            elif interface.startswith(("murmur:", "covey:")):
-                given = (imports or {}).get(interface, {})
-                guest.component.define(interface, {**guest._forwarders(interface), **given})
+        guest._link_imports()
         return guest
+
+    def move(self, setup: GuestSetup) -> None:
+        """Run another component from now on, whose setup differs only in `label` and `compiled`."""
+        self._loaded[self.setup.compiled] = self.component
+        self.setup = self.wasi.setup = setup
+        if setup.compiled in self._loaded:
+            self.component = self._loaded[setup.compiled]
+        else:
+            self.component = Component(self._engine, setup.compiled)
+            self._link_imports()
 
     def instantiate(self) -> Self:
         """Make a fresh instance, in place of any other."""
@@ -113,6 +119,13 @@ class Guest:
             self._boot.connect().ask(Unloadable(path), Body)
             print(f"cannot load {path}: {error}", file=sys.stderr, flush=True)
             os._exit(1)
+
+    def _link_imports(self) -> None:
+        for interface in self.component.imports:
+            if interface.startswith(HTTP):
+                self.component.define(interface, {"handle": self._send_http})
+            elif interface.startswith(("murmur:", "covey:")):
+                self.component.define(interface, self._forwarders(interface))
 
     def _printed(self, text: str) -> None:
         self.link.tell(Printed(text))

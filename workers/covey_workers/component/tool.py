@@ -4,9 +4,10 @@ import struct
 
 from covey_workers.component import capi
 from covey_workers.component.capi import address, memory
-from covey_workers.component.contract import TOOL, RunTool
+from covey_workers.component.contract import TOOL, GuestSetup, RunTool
 from covey_workers.component.guest import Guest
 from covey_workers.component.values import lift
+from covey_workers.link import decoder
 from covey_workers.messages import Attachment, FaultError, ToolResult
 from covey_workers.workfiles import PathRefusedError, read_file
 
@@ -39,6 +40,13 @@ class ToolRunner:
         if result.data_path is not None and result.data is None:
             result.data = self._read_data(result.data_path)
         return result
+
+    def move(self, setup: bytes) -> None:
+        try:
+            self._guest.move(decoder(GuestSetup)(setup))
+            self._function = self._guest.component.function(TOOL, "run")
+        except capi.WasmError as error:
+            raise FaultError("unloadable", f"it could not take up {self._guest.setup.label}") from error
 
     def _record(self, data: int) -> bytes:
         fields = zip(self._names, (data, 0), strict=True)

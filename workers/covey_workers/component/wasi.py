@@ -46,17 +46,17 @@ class Wasi:
         self.output = Output(deliver)
         self.folders: dict[str, int] = {}
         """Descriptors, by the guest's name for each."""
-        self._setup = setup
+        self.setup = setup
         self._env = len(setup.env), capi.strings(list(setup.env)), capi.strings(list(setup.env.values()))
         self._preopens: list[tuple[bytes, bytes, bool]] = []
 
     def make_folders(self) -> None:
-        for folder in self._setup.folders:
+        for folder in self.setup.folders:
             os.close(self._open(folder))
 
     def open_folders(self) -> None:
         """Pin each folder, so that a link that is later put in its place leads the guest nowhere."""
-        for folder in self._setup.folders:
+        for folder in self.setup.folders:
             file = self.folders[folder.name] = self._open(folder)
             self._preopens.append((b"/proc/self/fd/%d" % file, os.fsencode(folder.name), folder.writable))
 
@@ -65,7 +65,7 @@ class Wasi:
             return open_folder(folder.root, folder.beneath, create=True)
         except PathRefusedError as error:
             place = os.path.join(folder.root, folder.beneath)
-            raise FaultError("E-CAP-002", f"{self._setup.label} cannot be given {place}: {error}") from error
+            raise FaultError("E-CAP-002", f"{self.setup.label} cannot be given {place}: {error}") from error
 
     def attach(self, context: int, http: bool) -> None:
         config = c.wasi_config_new()
@@ -75,7 +75,7 @@ class Wasi:
         opened = [c.wasi_config_preopen_dir(config, *preopen) for preopen in self._preopens]
         check(c.context_set_wasi(context, config))
         if not all(opened):
-            folder = self._setup.folders[opened.index(False)]
-            raise FaultError("E-IO-003", f"{self._setup.label} cannot open its folder '{folder.name}'")
+            folder = self.setup.folders[opened.index(False)]
+            raise FaultError("E-IO-003", f"{self.setup.label} cannot open its folder '{folder.name}'")
         if http:
             c.context_set_wasi_http(context)

@@ -1,4 +1,4 @@
-"""The worker of one tool, driver or script capsule."""
+"""The worker of a tool, a driver or a script capsule."""
 
 import os
 from contextlib import suppress
@@ -13,6 +13,7 @@ from covey_workers.component.contract import (
     ScriptEnded,
 )
 from covey_workers.component.guest import Guest
+from covey_workers.component.rehearsal import rehearse as rehearse
 from covey_workers.component.tool import MAX_DATA_PATH_BYTES, ToolRunner
 from covey_workers.link import Boot, decoder
 from covey_workers.messages import FaultError
@@ -28,7 +29,8 @@ def main(boot: Boot) -> None:
     if setup.world == "capsule":
         guest.link.serve(RunScript, lambda _: _run_script(guest))
     else:
-        guest.link.serve(RunTool, ToolRunner(guest).run)
+        runner = ToolRunner(guest)
+        guest.link.serve(RunTool, runner.run, runner.move)
 
 
 def _run_script(guest: Guest) -> ScriptEnded:

@@ -7,6 +7,7 @@ import msgspec
 
 from covey_workers.component.contract import GuestSetup
 from covey_workers.component.guest import Guest
+from covey_workers.component.rehearsal import rehearse as rehearse
 from covey_workers.hook.contract import (
     LIFECYCLE,
     RETURNED_ERROR,

@@ -8,7 +8,7 @@ from covey_workers.link import Boot
 from covey_workers.sandbox import kernel, landlock, mounts, namespaces
 from covey_workers.sandbox.broker import Broker
 from covey_workers.sandbox.contract import CERTIFICATES, RESOLVER_FILES, Jail, WorkerJail
-from covey_workers.sandbox.jail import connect, grants, refusing
+from covey_workers.sandbox.jail import grants, refusing
 from covey_workers.sandbox.warden import Warden
 
 _SYSTEM = (
@@ -42,10 +42,10 @@ def confine_worker(boot: Boot, jail: WorkerJail) -> None:
         warden = None if files.namespaces else Warden(None, partial(Broker, files))
         if files.namespaces and (jail.read_only or jail.hidden):
             _protect(jail)
-        kernel.drop_capabilities()
+        kernel.drop_held_capabilities()
         if landlock.abi():
             landlock.restrict(grants(files))
-        connect(boot)
+        boot.reach()
         kernel.set_limits(jail.rlimits)
         listener = kernel.load_filter(jail.filter)
         if warden is not None:

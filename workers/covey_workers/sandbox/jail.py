@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import zmq
-
 from covey_workers import linux
 from covey_workers.link import Boot
 from covey_workers.messages import FaultError
@@ -42,7 +40,7 @@ class Cell:
         if (jail := self._jail) is None:
             return
         with refusing():
-            connect(boot)
+            boot.reach()
             linux.prctl(linux.PR_SET_DUMPABLE, 0)
             landlock.restrict([*grants(jail), (landlock.READ, ["/proc"] if self._own_proc else _HOST_FACTS)])
             listener = kernel.load_filter(jail.filter)
@@ -62,11 +60,6 @@ def grants(jail: Jail) -> list[tuple[int, tuple[str, ...]]]:
         (landlock.READ | landlock.EXECUTE, run),
         (landlock.WRITE, direct),
     ]
-
-
-def connect(boot: Boot) -> None:
-    """Wait until the connection is made, as the filter lets no Unix socket be made after it."""
-    boot.socket().poll(flags=zmq.POLLOUT)
 
 
 @contextmanager

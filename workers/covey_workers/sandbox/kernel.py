@@ -29,6 +29,11 @@ def drop_capabilities() -> None:
     with suppress(OSError):  # past the last one, or there is no right to drop any
         for capability in itertools.count():
             linux.prctl(_PR_CAPBSET_DROP, capability)
+    drop_held_capabilities()
+
+
+def drop_held_capabilities() -> None:
+    """All that a process needs to do if it can start no program, as only a program is given new ones."""
     linux.checked(linux.libc.capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)))
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
 
