@@ -44,17 +44,23 @@ def own_time(bench, covey):
     turns, window = bench.size(525, 60), bench.size(50, 20)
     with StubThread(script(turns), record=True) as recorder:
         run_agents(covey, bench.folder(agent(recorder.url, tools={"echo": wat.ECHO})), 1)
-    early, late = slice(5, 5 + window), slice(turns - 1 - window, turns - 1)
+    spans = slice(5, 5 + window), slice(turns - 1 - window, turns - 1)
     with StubProcess(script(turns)) as stub:
         folder = bench.folder(agent(stub.url, tools={"echo": wat.ECHO}))
-        runs = [turn_ends(run_agents(covey, folder, 1)[0]) for _ in range(bench.size(5, 1))]
-        bare = [send_ms(stub.url, recorder.server.exchanges[span]) for span in (early, late)]
-    whole = [
-        statistics.median((ends[s.stop] - ends[s.start]) / window for ends in runs) for s in (early, late)
-    ]
-    bench.figure("own time per turn with a wasm tool call", whole[0] - bare[0], "ms", most=3)
-    bench.figure(f"own time per turn around turn {turns - window // 2}", whole[1] - bare[1], "ms", most=3)
-    bench.figure("a bare client's time to send that conversation to the stub", bare[1], "ms")
+
+        def one_run():
+            """The bare client follows each run at once, as the host's speed drifts."""
+            ends = turn_ends(run_agents(covey, folder, 1)[0])
+            bare = [send_ms(stub.url, recorder.server.exchanges[span]) for span in spans]
+            own = [(ends[s.stop] - ends[s.start]) / window - ms for s, ms in zip(spans, bare, strict=True)]
+            return *own, own[1] - own[0], bare[1]
+
+        runs = [one_run() for _ in range(bench.size(11, 1))]
+    early, late, growth, sending = map(statistics.median, zip(*runs, strict=True))
+    bench.figure("own time per turn with a wasm tool call", early, "ms", most=3)
+    bench.figure(f"own time per turn around turn {turns - window // 2}", late, "ms", most=3)
+    bench.figure("a bare client's time to send that conversation to the stub", sending, "ms")
+    bench.figure("what those turns add to own time", growth, "ms", most=round(sending, 2))
 
 
 def turn_ends(outcome):
@@ -72,7 +78,7 @@ def send_ms(url, exchanges):
             response.read()
         times.append(1000 * (time.perf_counter() - began))
     connection.close()
-    return statistics.median(times)
+    return statistics.fmean(times[1:])  # the first one connects
 
 
 def turn_rate(bench, covey, agents, turns):

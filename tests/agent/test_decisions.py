@@ -24,7 +24,7 @@ from covey_workers.capsule.machine import batches, decide, verdict
     ],
 )
 def test_the_verdict_looks_at_the_limit_before_the_turns(outcome, used, limit, turns, expected):
-    assert verdict(outcome, used, limit, turns) == expected
+    assert verdict(outcome, used, limit, turns == 0) == expected
 
 
 @given(st.lists(st.booleans()))
@@ -57,7 +57,7 @@ def test_every_task_ends_within_its_limits_and_is_never_ok_unchecked(rules, turn
         assert len(done) < 200
         latest = Exhausted("max_turns") if done[-1] == "infer" and not turns else data.draw(news[done[-1]])
         turns -= isinstance(latest, Replied)
-        decision = decide(rules, Decide(tally, latest, turns))
+        decision = decide(rules, Decide(tally, latest, turns == 0))
         tally, done = decision.tally, done + decision.actions
     assert done.count("keep_working") == tally.nudges <= (rules.keep_working_limit or 0)
     assert done.count("reopen_by_check") == tally.check_reopens <= (rules.check_limit or 0)

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from covey.pool.worker import Exit, Worker
     from covey.session.session import Session
 
+_REMEMBERED_DECISIONS = 32
+
+_decode_decision = msgspec.json.Decoder(Decision).decode
+
 
 class Agent:
     """`session.part(Agent)`. It is also what the session's hooks know as their agent."""
@@ -47,6 +51,7 @@ class Agent:
         self.system = ""
         self.tools: list[ToolSpec] = []
         self.digests: dict[str, str] = {}
+        self._decided: dict[bytes, bytes] = {}
         self._lane = session.lane(
             WorkerSpec(
                 kind="capsule",
@@ -69,10 +74,16 @@ class Agent:
         return estimate(len(system) + len(tools))
 
     async def decide(self, question: Decide) -> Decision:
-        decision: Decision | Fault = await self._lane.call(question, idempotent=True)
-        if isinstance(decision, Fault):
-            raise CoveyError("E-RUN-065", decision.message)
-        return decision
+        """A decision depends on its question alone, and turns of tool calls keep asking the same few."""
+        asked = encode(question)
+        if asked not in self._decided:
+            decision: Decision | Fault = await self._lane.call(question, idempotent=True)
+            if isinstance(decision, Fault):
+                raise CoveyError("E-RUN-065", decision.message)
+            if len(self._decided) >= _REMEMBERED_DECISIONS:
+                self._decided.clear()
+            self._decided[asked] = encode(decision)
+        return _decode_decision(self._decided[asked])  # a copy, as the caller uses up its actions
 
     def count(self, **amounts: int) -> None:
         """Add to the figures of the session, and of the task that is running."""

@@ -66,7 +66,7 @@ class TaskRun:
         while True:
             if not progress.actions:
                 assert progress.news is not None
-                question = Decide(progress.tally, progress.news, self.turns_left, bool(progress.delegations))
+                question = Decide(progress.tally, progress.news, self.turns_left == 0, bool(progress.delegations))
                 decision = await self.agent.decide(question)
                 progress.tally, progress.actions = decision.tally, decision.actions
                 progress.batches = decision.batches

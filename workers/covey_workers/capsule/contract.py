@@ -97,7 +97,7 @@ News = Replied | Exhausted | Failed | Checked | Judged
 class Decide(Body):
     tally: Tally
     news: News
-    turns_left: int | None = None
+    out_of_turns: bool = False
     delegating: bool = False
     """The task has children whose results the model has not seen."""
 

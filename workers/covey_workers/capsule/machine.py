@@ -28,13 +28,13 @@ MAX_EMPTY_CAPS = 2
 Verdict = Literal["met", "reopen", "limit", "max_turns"]
 
 
-def verdict(outcome: CheckOutcome, reopens_used: int, limit: int, turns_left: int | None) -> Verdict:
+def verdict(outcome: CheckOutcome, reopens_used: int, limit: int, out_of_turns: bool) -> Verdict:
     """What a run of the done check means for its task. The limit is looked at before the turns."""
     if outcome == "passed":
         return "met"
     if reopens_used >= limit:
         return "limit"
-    return "max_turns" if turns_left == 0 else "reopen"
+    return "max_turns" if out_of_turns else "reopen"
 
 
 def batches(overlappable: list[bool]) -> list[int]:
@@ -73,7 +73,7 @@ class _Step:
     def __init__(self, rules: Rules, question: Decide) -> None:
         self.tally = structs.replace(question.tally)
         self._rules = rules
-        self._turns_left = question.turns_left
+        self._out_of_turns = question.out_of_turns
         self._delegating = question.delegating
 
     def capped(self, empty: bool) -> list[Action]:
@@ -81,7 +81,7 @@ class _Step:
         tally.empty_caps = tally.empty_caps + 1 if empty else 0
         if tally.empty_caps >= MAX_EMPTY_CAPS:
             return self.failed("output_cap")
-        if self._turns_left == 0 and not empty:
+        if self._out_of_turns and not empty:
             tally.answered = True
             return ["answer", *self.exhausted("max_turns")]
         return ["report_cap", "infer"]
@@ -119,7 +119,7 @@ class _Step:
 
     def checked(self, outcome: CheckOutcome) -> list[Action]:
         tally = self.tally
-        found = verdict(outcome, tally.check_reopens, self._rules.check_limit or 0, self._turns_left)
+        found = verdict(outcome, tally.check_reopens, self._rules.check_limit or 0, self._out_of_turns)
         tally.check_runs += 1
         tally.check_met = found == "met"
         if found == "met":
@@ -137,7 +137,7 @@ class _Step:
         tally = self.tally
         if not reopen or tally.status == "spend_ceiling_reached":
             return ["end"]
-        if tally.hook_reopens >= self._rules.max_reopens or self._turns_left == 0 or tally.exhausted:
+        if tally.hook_reopens >= self._rules.max_reopens or self._out_of_turns or tally.exhausted:
             tally.status = tally.cause = "reopen_budget_exhausted"
             return ["end"]
         tally.hook_reopens += 1
@@ -152,7 +152,7 @@ class _Step:
             return False
         if tally.nudges >= limit:
             tally.nudges_stopped_by = "limit"
-        elif self._turns_left == 0:
+        elif self._out_of_turns:
             tally.nudges_stopped_by = "max_turns"
         else:
             tally.nudges += 1

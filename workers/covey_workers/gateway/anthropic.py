@@ -54,16 +54,10 @@ def run(messages: Sequence[Message]) -> bytes:
     return encode({"role": "user", "content": blocks or [text_block("(empty)")]})
 
 
-def joined(runs: list[bytes], cache: bool) -> bytes:
-    """The end of this request is marked for the cache, and so is the end of the one before.
-
-    The provider looks only 20 blocks back from a mark, which a turn of many calls would outrun.
-    """
-    if cache:
-        for at in range(max(0, len(runs) - 3), len(runs)):
-            if runs[at].startswith(_USER):
-                runs[at] = runs[at].removesuffix(_LAST_BLOCK_END) + b"," + encode(_CACHED)[1:] + b"]}"
-    return b",".join(runs)
+def marked(run: bytes) -> bytes:
+    if not run.startswith(_USER):
+        return run
+    return run.removesuffix(_LAST_BLOCK_END) + b"," + encode(_CACHED)[1:] + b"]}"
 
 
 def _tool(tool: ToolSpec) -> dict[str, Any]:

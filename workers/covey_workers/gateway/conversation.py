@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from covey_workers.gateway import anthropic, openai
 from covey_workers.gateway.contract import Dialect, News, Options
@@ -10,6 +10,12 @@ from covey_workers.gateway.drivers import Driver, read_options, sent_name
 from covey_workers.gateway.protocol import Message
 
 DRIVERS: dict[Dialect, Driver] = {"anthropic": anthropic, "openai": openai}
+
+_MARKED_RUNS = 3
+"""The end of this request is marked for the cache, and so is the end of the one before.
+
+Anthropic looks only 20 blocks back from a mark, which a turn of many calls would outrun.
+"""
 
 
 class Conversation:
@@ -20,7 +26,8 @@ class Conversation:
         self.url = ""
         self._head = b""
         self._names: dict[str, str] = {}
-        self._runs: list[bytes] = []
+        self._text = bytearray()  # every run, and a comma after each
+        self._offsets = [0]  # in it, of each run and of the end
         self._ends: list[int] = []  # for each run, how many messages there are up to its end
 
     def update(self, news: News, endpoint: str) -> None:
@@ -31,11 +38,12 @@ class Conversation:
                 sent: tool.name for tool in preamble.tools if (sent := sent_name(tool.name)) != tool.name
             }
         kept, end = bisect_right(self._ends, news.keep), news.keep
-        del self._runs[kept:], self._ends[kept:]
+        del self._text[self._offsets[kept] :], self._offsets[kept + 1 :], self._ends[kept:]
         for run in _runs(news.messages):
             end += len(run)
             if encoded := self.driver.run(run):
-                self._runs.append(encoded)
+                self._text += encoded + b","
+                self._offsets.append(len(self._text))
                 self._ends.append(end)
         self.revision += 1
 
@@ -45,8 +53,13 @@ class Conversation:
 
     def body(self, goes_on: bool) -> bytes:
         """Writing to the provider's cache costs extra, which pays only if the conversation `goes_on`."""
-        messages = self.driver.joined(self._runs.copy(), goes_on and self.options.prompt_cache)
-        return b"".join((self._head if messages else self._head.removesuffix(b","), messages, b"]}"))
+        offsets = self._offsets[-1 - _MARKED_RUNS :]
+        with memoryview(self._text) as text:
+            last = [bytes(text[start : end - 1]) for start, end in pairwise(offsets)]
+            if goes_on and self.options.prompt_cache:
+                last = list(map(self.driver.marked, last))
+            head = self._head if last else self._head.removesuffix(b",")
+            return b"".join((head, text[: offsets[0]], b",".join(last), b"]}"))
 
 
 def _runs(messages: Sequence[Message]) -> Iterator[list[Message]]:

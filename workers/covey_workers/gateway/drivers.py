@@ -50,7 +50,8 @@ class Driver(Protocol):
 
     def run(self, messages: Sequence[Message]) -> bytes: ...
 
-    def joined(self, runs: list[bytes], cache: bool) -> bytes: ...
+    def marked(self, run: bytes) -> bytes:
+        """The run, asking the provider to cache all up to its end."""
 
     def reader(self, emit: Emit) -> Reader: ...
 

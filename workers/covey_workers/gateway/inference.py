@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
@@ -86,17 +86,17 @@ class Inference:
 async def _read(response: aiohttp.ClientResponse, reader: Reader) -> None:
     if response.status == 200 and response.content_type == "text/event-stream":
         parser = EventParser()
-        async for piece in _pieces(response):
+        while not reader.over and (piece := await _piece(response)):
             for data in parser.feed(piece):
                 reader.event(data)
-            if reader.over:
-                await _linger(response)
-                break
+        await _linger(response)
         return
-    body = b"".join([piece async for piece in _pieces(response)])
+    body = bytearray()
+    while piece := await _piece(response):
+        body += piece
     if response.status != 200:
-        raise SetbackError(setbacks.refusal(response.status, response.headers, body, time.time()))
-    reader.whole(body)
+        raise SetbackError(setbacks.refusal(response.status, response.headers, bytes(body), time.time()))
+    reader.whole(bytes(body))
 
 
 async def _linger(response: aiohttp.ClientResponse) -> None:
@@ -106,11 +106,9 @@ async def _linger(response: aiohttp.ClientResponse) -> None:
             await asyncio.wait_for(response.content.wait_eof(), _LINGER_SECS)
 
 
-async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    size = 0
-    async for piece in response.content.iter_any():
-        if (size := size + len(piece)) > MAX_RESPONSE_BYTES:
-            raise SetbackError(
-                setbacks.malformed(f"the response is over the limit of {MAX_RESPONSE_BYTES} bytes")
-            )
-        yield piece
+async def _piece(response: aiohttp.ClientResponse) -> bytes:
+    """What has come since the last, or nothing at the end."""
+    piece = await response.content.readany()
+    if response.content.total_bytes > MAX_RESPONSE_BYTES:
+        raise SetbackError(setbacks.malformed(f"the response is over the limit of {MAX_RESPONSE_BYTES} bytes"))
+    return piece

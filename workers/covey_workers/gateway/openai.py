@@ -54,8 +54,9 @@ def run(messages: Sequence[Message]) -> bytes:
     return encode(sent)[1:-1]
 
 
-def joined(runs: list[bytes], cache: bool) -> bytes:
-    return b",".join(runs)
+def marked(run: bytes) -> bytes:
+    """These servers cache without being asked."""
+    return run
 
 
 def _tool(tool: ToolSpec) -> dict[str, Any]:
