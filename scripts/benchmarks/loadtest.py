@@ -24,7 +24,7 @@ _CONCURRENCY = 2
 def run(bench):
     gc.set_threshold(50_000)
     capsule = bench.folder(wat.capsule(tools={"echo": wat.ECHO}, entries={"echo": {"idempotent": True}}))
-    for steps, runs in ((5000, 4), (4, 100)):
+    for steps, runs in ((5000, 4), (4, 24)):
         plan = shaped("wide", steps, {"tool": "echo", "input": {}})
         request, count = make_request(capsule, plan=plan), bench.size(runs, _CONCURRENCY)
         with closing(Embedded(Home.find(bench.fresh_home()))) as embedded:
@@ -36,7 +36,7 @@ async def _cost(bench, host, request, runs):
     """The median of many short pairs, whose order alternates, as a shared machine drifts by more than 5%."""
     await _bare(bench, host, request, _CONCURRENCY)
     ratios = []
-    for pair in range(bench.size(12, 2)):
+    for pair in range(bench.size(48, 2)):
         order = (_bare, _measured) if pair % 2 else (_measured, _bare)
         secs = {way: await way(bench, host, request, runs) for way in order}
         ratios.append(secs[_bare] / secs[_measured])

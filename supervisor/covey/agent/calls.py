@@ -100,7 +100,7 @@ class Calls:
         tool = session.gate.tools.get(name)
         kind = "unknown" if tool is None else tool.kind
         refusal = _malformed(block) or await self._unapproved(block)
-        watch = Stopwatch(session, name, "shell" if kind == "shell" else "tool")
+        watch = Stopwatch(session, name)
         call = Call(
             name,
             encode(block.get("input", {})).decode(),

@@ -66,7 +66,9 @@ class TaskRun:
         while True:
             if not progress.actions:
                 assert progress.news is not None
-                question = Decide(progress.tally, progress.news, self.turns_left == 0, bool(progress.delegations))
+                question = Decide(
+                    progress.tally, progress.news, self.turns_left == 0, bool(progress.delegations)
+                )
                 decision = await self.agent.decide(question)
                 progress.tally, progress.actions = decision.tally, decision.actions
                 progress.batches = decision.batches
@@ -234,7 +236,7 @@ class TaskRun:
         program, *argv = split_words(check.command)
         self.phase = "done_check"
         self.report("done check")
-        self.check_watch = Stopwatch(self.session, "done-check", "shell")
+        self.check_watch = Stopwatch(self.session, "done-check")
         call = Call(program, argv=argv, idempotent=True, timeout=check.timeout_secs, origin="done_check")
         result = await self.session.gate.call(call)
         self.progress.check = CheckRun.of(result, self.check_watch.stop())

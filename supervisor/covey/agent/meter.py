@@ -63,7 +63,7 @@ class Meter:
     ) -> Answered | Failure | Refusal:
         """`tokens` is the estimate of the input, `facts` go in the event, and `options` to `Model.call`."""
         cap = options.get("max_tokens") or self.model.max_tokens
-        watch = Stopwatch(self._session, "model", "model")
+        watch = Stopwatch(self._session, "model")
         outcome = await self._reserved(messages, tokens + cap, place, options)
         if isinstance(outcome, Refusal):
             self._trace("spend_ceiling_reached", place, structs.asdict(outcome))

@@ -5,41 +5,26 @@ from __future__ import annotations
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from covey.plan.probes import Probes, Timing
+from covey.plan.timesheet import timesheet
 
 if TYPE_CHECKING:
+    from covey.pool.spec import Venue
     from covey.pool.worker import Worker
     from covey.session.session import Session
 
 
 class Stopwatch:
-    def __init__(self, session: Session, step: str, kind: str) -> None:
-        self._session, self._step, self._kind = session, step, kind
+    def __init__(self, session: Session, step: str) -> None:
+        self._session, self._step = session, step
         self._ready = self._started = monotonic()
-        self._worker: Worker | None = None
+        self._venue: Venue | None = None
 
     def start(self, worker: Worker | None) -> None:
         """The call has reached its worker."""
-        self._started, self._worker = monotonic(), worker
+        self._started, self._venue = monotonic(), None if worker is None else worker.venue
 
     def stop(self, cause: str | None = None) -> int:
         """The milliseconds since it was made. `cause` is that of a failure."""
-        now, worker = monotonic(), self._worker
-        for listener in self._session.host.service(Probes).listeners:
-            listener(
-                Timing(
-                    session_id=self._session.id,
-                    step_id=self._step,
-                    item=None,
-                    kind=self._kind,
-                    ok=cause is None,
-                    cause=cause,
-                    ready=self._ready,
-                    started=self._started,
-                    ended=now,
-                    worker=None if worker is None else worker.id,
-                    worker_born=None if worker is None else worker.born,
-                    worker_ready=None if worker is None else worker.ready_at,
-                )
-            )
-        return round((now - self._ready) * 1000)
+        if (sheet := timesheet(self._session)) is not None:
+            sheet.add(self._step, None, self._venue, cause, self._ready, self._started)
+        return round((monotonic() - self._ready) * 1000)

@@ -18,7 +18,8 @@ from covey.cluster import folders
 from covey.cluster import messages as m
 from covey.errors import CoveyError
 from covey.ids import now_ms
-from covey.plan.probes import Probes
+from covey.plan.timesheet import Timekeeping
+from covey.pool.spec import Venue
 from covey.session.model import Ending, Problem
 
 if TYPE_CHECKING:
@@ -158,14 +159,14 @@ class Attempt:
             self._answer(ask, ending=ended.result())
 
     def _time(self, report: m.Timed) -> None:
-        timing, shift = report.timing, monotonic() - report.now
-        for name in ("ready", "started", "ended", "worker_born", "worker_ready"):
-            if (moment := getattr(timing, name)) is not None:
-                setattr(timing, name, moment + shift)
-        if timing.worker is not None and timing.kind != "capsule":
-            timing.worker = self._link.worker_id(timing.worker)
-        for listener in self._session.host.service(Probes).listeners:
-            listener(timing)
+        timings = report.timings
+        shift = timings.shift = monotonic() - report.now
+        for index, venue in enumerate(timings.venues):
+            if venue is not None and venue.born is not None and venue.ready is not None:
+                timings.venues[index] = Venue(
+                    self._link.worker_id(venue.id), venue.born + shift, venue.ready + shift
+                )
+        self._session.host.service(Timekeeping).publish(timings)
 
     async def _ended(self, report: m.Ended) -> Ending:
         session = self._session

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Raw, Struct
 
 from covey.budget.ledger import Refusal
-from covey.plan.probes import Timing
+from covey.plan.timesheet import Timings
 from covey.session.children import Delegation
 from covey.session.model import Ending, Progress, Request
 
@@ -97,7 +97,7 @@ class Progressed(About):
 
 
 class Timed(About):
-    timing: Timing
+    timings: Timings
     now: float
     """On the node's clock."""
 

@@ -24,7 +24,7 @@ from covey.embedded import Embedded
 from covey.errors import CoveyError
 from covey.home import Home, private_folder
 from covey.models.redirect import Redirect
-from covey.plan.probes import Probes, Timing
+from covey.plan.timesheet import Timekeeping, Timings
 from covey.settings import load_settings
 from covey.submission import sendable
 
@@ -57,7 +57,7 @@ class Node:
                 self.host.drain.begin(0, message.grace_secs)
             elif isinstance(message, m.Start):
                 if message.timed:
-                    self.host.service(Probes).listeners[:] = [self._time]
+                    self.host.service(Timekeeping).listeners[:] = [self._time]
                 self.placed[message.session] = Placed(self, message)
             elif (placed := self.placed.get(message.session)) is not None:
                 placed.take(message)
@@ -73,8 +73,8 @@ class Node:
         self.outbox.put(m.Capacity(max(1, min(admission.slots, fit))))
         self.host.loop.call_later(_TICK_SECS, self._tick)
 
-    def _time(self, timing: Timing) -> None:
-        self.outbox.put(m.Timed(timing.session_id, timing, self.host.loop.time()))
+    def _time(self, timings: Timings) -> None:
+        self.outbox.put(m.Timed(timings.session_id, timings, self.host.loop.time()))
 
 
 @contextmanager

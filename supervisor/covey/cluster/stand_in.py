@@ -21,7 +21,7 @@ from covey.cluster.messages import Start
 from covey.components.environment import spawner_variables
 from covey.errors import CoveyError
 from covey.home import private_folder
-from covey.plan.probes import Probes
+from covey.plan.timesheet import Timekeeping
 from covey.pool.restarts import Restarts
 from covey.records.journal import Row
 from covey.session.admission import Slot
@@ -145,7 +145,7 @@ class StandIn(Session):
             str(self.paths.records),
             facts,
             guarded=not self._idempotent,
-            timed=bool(self.host.service(Probes).listeners),
+            timed=bool(self.host.service(Timekeeping).listeners),
         )
 
     async def _outcome(self, attempt: Attempt) -> Ending | None:

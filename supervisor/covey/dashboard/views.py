@@ -15,7 +15,7 @@ from covey.daemon import census, history
 from covey.daemon.views import WorkerInfo
 from covey.dashboard import tree
 from covey.ids import now_ms
-from covey.plan.probes import LivePlans
+from covey.plan.live import LivePlans
 from covey.plan.report import StepResult
 from covey.records.journal import Row
 from covey.session.model import Request

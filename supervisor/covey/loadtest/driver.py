@@ -22,7 +22,7 @@ from covey.loadtest.pacing import Start, pace
 from covey.loadtest.sampler import Sampler, sampling
 from covey.loadtest.spool import Spool
 from covey.loadtest.stats import past_the_knee
-from covey.plan.probes import Probes
+from covey.plan.timesheet import Timekeeping
 from covey.session.model import Outcome, Request
 
 if TYPE_CHECKING:
@@ -134,14 +134,14 @@ class Driver:
     async def _observing(self, level: Level, sampler: Sampler) -> AsyncIterator[Observed]:
         host, load, first = self._host, self._load, await sampler.sample()
         seen, spool = Observed(level, monotonic(), samples=[first]), Spool(self._work.scratch)
-        listen, listeners = spool.fresh.append, host.service(Probes).listeners
+        listen, listeners = spool.add, host.service(Timekeeping).listeners
         listeners.append(listen)
         self.spools.append(spool)
         self.seen.append(seen)
         try:
             async with asyncio.TaskGroup() as group:
                 chores = [
-                    group.create_task(self._watch(seen, spool)),
+                    group.create_task(self._watch(seen)),
                     group.create_task(sampler.keep_sampling(seen.samples)),
                 ]
                 if not self._work.keep:
@@ -156,16 +156,14 @@ class Driver:
         finally:
             seen.ended = monotonic()
             listeners.remove(listen)
-            spool.flush()
             seen.samples.append(await sampler.sample())
 
-    async def _watch(self, seen: Observed, spool: Spool) -> None:
+    async def _watch(self, seen: Observed) -> None:
         """Note the peak of workers, and each cap that is reached."""
         host, pool = self._host, self._host.pool
         while True:
             early = (monotonic() - seen.began) / 4  # so that a very short test is seen too
             await asyncio.sleep(max(_FIRST_TICK_SECS, min(_TICK_SECS, early), len(pool.workers) / 10_000))
-            spool.flush()
             seen.peak_workers = max(seen.peak_workers, len(pool.workers))
             lanes = {worker.lane for worker in pool.workers.values()}
             reached = {

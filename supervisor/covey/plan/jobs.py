@@ -12,8 +12,8 @@ from msgspec import UNSET
 
 from covey.errors import CoveyError
 from covey.plan.graph import Node, objective
-from covey.plan.probes import Timing
 from covey.plan.references import PlanError, as_text, fill, fill_words
+from covey.pool.spec import Venue
 from covey.pool.ticket import CANCELED
 from covey.session.calls import Call, Done, Handle, Result
 from covey.session.model import TIMED_OUT, Ending
@@ -110,8 +110,10 @@ class Job:
         run, node = self.run, self.node
         self.withdrawn = self.withdrawn and result is CANCELED
         self._read(result)
-        if run.listeners and not self.withdrawn:
-            self._time(result)
+        if run.timesheet is not None and not self.withdrawn:
+            venue = self.worker.venue if self.worker else getattr(self.handle, "venue", None)
+            cause = None if self.error is None else result.code if type(result) is Fault else "failed"
+            run.timesheet.add(node.step.id, self.item, venue, cause, self.ready, self.started)
         if self.error is None or self.attempts > node.step.retries or self.withdrawn or run.canceled:
             self.handle = None
             run.job_ended(self)
@@ -157,36 +159,13 @@ class Job:
     def _note(self, name: str, value: Any) -> None:
         self.notes = {**(self.notes or {}), name: value}
 
-    def _time(self, result: Result) -> None:
-        now, worker, node = monotonic(), self.worker, self.node
-        cause = None if self.error is None else result.code if type(result) is Fault else "failed"
-        place = (
-            worker.id if worker else self.handle.child_id if isinstance(self.handle, _Delegation) else None
-        )
-        timing = Timing(
-            self.run.session.id,
-            node.step.id,
-            self.item,
-            node.kind,
-            cause is None,
-            cause,
-            self.ready,
-            self.started or now,
-            now,
-            place,
-            worker.born if worker else None,
-            worker.ready_at if worker else None,
-        )
-        for listener in self.run.listeners:
-            listener(timing)
-
 
 class _Delegation:
     """A capsule step's child, behind the handle of a call."""
 
     def __init__(self, session: Session, key: str, node: Node, task: str, done: Done) -> None:
         self._session, self._done = session, done
-        self.child_id: str | None = None
+        self.venue: Venue | None = None
         step = node.step
         try:
             child = session.children.start(
@@ -196,7 +175,7 @@ class _Delegation:
             self._child = None
             session.loop.call_soon(session.guarded, done, Fault(error.code, error.message))
         else:
-            self._child, self.child_id = child, child.delegation.child_session_id
+            self._child, self.venue = child, Venue(child.delegation.child_session_id)
             child.ended.add_done_callback(partial(session.guarded, self._ended))
 
     def cancel(self, fault: Fault = CANCELED) -> None:

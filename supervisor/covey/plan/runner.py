@@ -12,12 +12,13 @@ import msgspec
 
 from covey.plan.graph import Graph, Node, RefusalError
 from covey.plan.jobs import Job
-from covey.plan.probes import LivePlans, Probes
+from covey.plan.live import LivePlans
 from covey.plan.reading import read_plan
 from covey.plan.record import PlanRecord, Settled
 from covey.plan.references import PlanError, fill, items_in
 from covey.plan.report import Report, StepResult, StepStatus
 from covey.plan.schedule import Schedule
+from covey.plan.timesheet import timesheet
 from covey.session.model import PlanText, Progress
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class PlanRun:
     def __init__(self, session: Session, graph: Graph, record: PlanRecord, turn: int) -> None:
         self.session, self.graph, self.turn = session, graph, turn
         self.event_id, self.attempt_prefix = record.event_id, record.attempt_prefix
-        self.listeners = session.host.service(Probes).listeners
+        self.timesheet = timesheet(session)
         self.results: dict[str, StepResult] = {}
         self.canceled = False
         self._record = record

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import DecodeError, Raw, msgpack
 
 from covey.pool.slate import Slate
+from covey.pool.spec import Venue
 from covey.pool.ticket import Ticket
 from covey_workers.link import decoder, encode, pack
 from covey_workers.messages import (
@@ -71,8 +72,9 @@ class Worker:
         self.pending: dict[int, Ticket] = {}
         self.restarts = lane.restarts
         self._loop = lane.pool.loop
-        self.born = self.ready_at = self.since = self._loop.time()
+        self.born = self.since = self._loop.time()
         """`since` is when it began its present call, or fell idle."""
+        self.venue = Venue(self.id, self.born, self.born)
         self.last_seen_call = 0
         self.heard = 0
         """A count of its messages."""
@@ -189,7 +191,8 @@ class Worker:
             self.lane.refused(message.refusal)
             return
         self.state = "ready"
-        self.ready_at = self.since = self._loop.time()
+        self.since = self._loop.time()
+        self.venue = Venue(self.id, self.born, self.since)
         if self.lane.spec.on_start is not None:
             self.lane.spec.on_start(self)
         self.lane.wake()

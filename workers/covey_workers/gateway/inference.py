@@ -110,5 +110,7 @@ async def _piece(response: aiohttp.ClientResponse) -> bytes:
     """What has come since the last, or nothing at the end."""
     piece = await response.content.readany()
     if response.content.total_bytes > MAX_RESPONSE_BYTES:
-        raise SetbackError(setbacks.malformed(f"the response is over the limit of {MAX_RESPONSE_BYTES} bytes"))
+        raise SetbackError(
+            setbacks.malformed(f"the response is over the limit of {MAX_RESPONSE_BYTES} bytes")
+        )
     return piece
