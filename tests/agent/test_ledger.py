@@ -5,8 +5,8 @@ from covey.budget import ledger
 from covey.budget.ledger import Account, Claim, Refusal
 
 
-def claim(accounts, tokens, answers):
-    made = Claim(accounts, tokens, answers.append)
+def claim(accounts, tokens, answers, margin=0):
+    made = Claim(accounts, tokens, answers.append, margin)
     ledger.reserve(made)
     return made
 
@@ -49,9 +49,22 @@ def test_no_interleaving_of_children_overspends_a_ceiling_or_leaves_one_waiting(
         if (live := [each for each in claims if each.state != "closed"]) and data.draw(st.booleans()):
             close(data.draw(st.sampled_from(live)))
         else:
-            claims.append(claim(data.draw(st.sampled_from(chains)), data.draw(st.integers(1, 120)), answers))
+            chain, tokens = data.draw(st.sampled_from(chains)), data.draw(st.integers(1, 120))
+            claims.append(claim(chain, tokens, answers, data.draw(st.integers(0, 120))))
         assert all(a.ceiling is None or a.used + a.reserved <= a.ceiling for a in accounts)
     while held := [each for each in claims if each.state == "held"]:
         close(held[0])
     assert all(each.state == "closed" for each in claims)
     assert all((account.used, account.reserved) == (charged[account], 0) for account in accounts)
+
+
+def test_a_call_whose_margin_does_not_fit_is_not_refused_but_runs_alone():
+    root, answers = Account(100), []
+    first, second = (claim([root], 10, answers, margin=30) for _ in range(2))
+    wide, small = claim([root], 10, answers, margin=500), claim([root], 1, answers)
+    ledger.close(first, 10)
+    assert (second.state, wide.state) == ("held", "waiting")
+    ledger.close(second, 10)
+    assert (wide.state, small.state) == ("held", "waiting")
+    ledger.close(wide, 10)
+    assert (answers, root.margin) == ([None] * 4, 0)

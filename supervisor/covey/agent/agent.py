@@ -13,6 +13,7 @@ from covey.agent import prompt
 from covey.agent.conversation import dicts_of, encode, estimate, lines_of
 from covey.agent.meter import Answered, Meter, Place
 from covey.agent.progress import Counts
+from covey.agent.reckoning import Reckoning
 from covey.agent.tasks import Tasks
 from covey.errors import CoveyError
 from covey.hooks.hooks import Hooks
@@ -126,7 +127,7 @@ class Agent:
         turn, task_id = (0, None) if run is None else (run.progress.turn, run.task.id)
         outcome = await self.meter.call(
             messages,
-            estimate(len(request)),
+            Reckoning(estimate(len(request))),
             Place(self.parent_event_id, turn, task_id, f"hook:{question.hook}"),
             {"model": model},
             system=question.system,

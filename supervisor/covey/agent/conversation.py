@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -13,11 +13,18 @@ from covey.ids import new_id
 from covey_workers.gateway.protocol import Block, Message, text_block
 
 BYTES_PER_TOKEN = 3
-"""Prose takes about four. Ceilings are held against this estimate, so it errs on the high side."""
+"""Prose takes about four, and base64 fewer than two."""
 IMAGE_TOKENS = 1600
 INTERRUPTED = "interrupted: the session ended before this call had a result"
 
 encode = msgspec.json.Encoder().encode
+
+
+class Counted(NamedTuple):
+    """What the provider last counted: the system prompt, the tools and the first so many messages."""
+
+    tokens: int = 0
+    messages: int = 0
 
 
 class Line(Struct, omit_defaults=True):
@@ -103,6 +110,7 @@ class Conversation:
         """Of the next request: the provider's last count, if any, plus an estimate of what came since."""
         self.estimated = 0
         """The same, by estimate alone."""
+        self.counted = Counted()
         self._images_kept = images_kept
         self._pictured: list[int] = []  # the index of the message of each image that is still sent
 
@@ -111,10 +119,15 @@ class Conversation:
         self._grow(overhead - self.overhead)
         self.overhead = overhead
 
+    def take_count(self, tokens: int) -> None:
+        """The provider has counted all that is here."""
+        self.tokens, self.counted = tokens, Counted(tokens, len(self.lines))
+
     def add(self, line: Line) -> None:
         if line.starts_context:
             self.lines, self.messages, self.digests, self._pictured = [], [], [], []
             self.tokens = self.estimated = self.overhead
+            self.counted = Counted()
         message = line.message()
         data = encode(message)
         images = [block for block in line.content if block.get("type") == "image"]
@@ -144,3 +157,5 @@ class Conversation:
         content[place] = text_block("[an earlier image is no longer shown: context.images.keep]")
         self.messages[index] = self.lines[index].message(content)
         self.estimated -= IMAGE_TOKENS
+        if index >= self.counted.messages:  # else what the provider took for it is not known
+            self.tokens -= IMAGE_TOKENS

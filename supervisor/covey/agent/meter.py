@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from covey.agent.conversation import encode, estimate
+from covey.agent.reckoning import Reckoning
 from covey.agent.timing import Stopwatch
 from covey.budget.budget import Budget
 from covey.budget.ledger import Refusal
@@ -42,6 +43,16 @@ class Answered:
     """As they were charged."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """The reservation of one attempt."""
+
+    number: int
+    input_tokens: int
+    tokens: int
+    """With the output cap. An attempt that is lost costs all of them."""
+
+
 class _RetryRefusedError(Exception):
     def __init__(self, refusal: Refusal) -> None:
         self.refusal = refusal
@@ -59,16 +70,21 @@ class Meter:
         self._capture = session.manifest.trace.capture
 
     async def call(
-        self, messages: Sequence[Message], tokens: int, place: Place, facts: dict[str, Any], **options: Any
+        self,
+        messages: Sequence[Message],
+        size: Reckoning,
+        place: Place,
+        facts: dict[str, Any],
+        **options: Any,
     ) -> Answered | Failure | Refusal:
-        """`tokens` is the estimate of the input, `facts` go in the event, and `options` to `Model.call`."""
+        """`facts` go in the event, and `options` to `Model.call`."""
         cap = options.get("max_tokens") or self.model.max_tokens
         watch = Stopwatch(self._session, "model")
-        outcome = await self._reserved(messages, tokens + cap, place, options)
+        outcome = await self._reserved(messages, size, cap, place, options)
         if isinstance(outcome, Refusal):
             self._trace("spend_ceiling_reached", place, structs.asdict(outcome))
             return outcome
-        result, reservation = outcome
+        result, held = outcome
         facts = {
             "duration_ms": watch.stop(result.error_code if isinstance(result, Failure) else None),
             "max_output_tokens": cap,
@@ -79,8 +95,8 @@ class Meter:
         if result.attempts > 1:
             facts["attempts"] = result.attempts
         if isinstance(result, Reply):
-            return self._answered(result, reservation, tokens, place, facts)
-        self._budget.settle(reservation, tokens + cap if result.lost else 0)
+            return self._answered(result, held, place, facts)
+        self._budget.settle(held.number, held.tokens if result.lost else 0)
         names = ("error_code", "error", "provider_status", "retry_stopped")
         failure = _given({name: getattr(result, name) for name in names})
         fields = {"decision": "error", "stop_reason": "error", "tool_name": None, **facts, **failure}
@@ -94,22 +110,34 @@ class Meter:
             (self._session.paths.made("blobs") / digest).write_bytes(data)
         return digest
 
+    async def _reserve(
+        self, messages: Sequence[Message], size: Reckoning, cap: int, options: dict[str, Any]
+    ) -> _Held | Refusal:
+        """Tokenizing takes a worker and time, so it is done only when it could change the answer."""
+        tokens = size.estimate
+        if self._budget.in_doubt(tokens + cap, size.most - tokens):
+            system, tools = options.get("system") or "", options.get("tools", ())
+            tokens = await size.by_tokenizer(self._session.host, messages, system, tools)
+        number = await self._budget.reserve(tokens + cap, max(0, size.most - tokens))
+        return number if isinstance(number, Refusal) else _Held(number, tokens, tokens + cap)
+
     async def _reserved(
-        self, messages: Sequence[Message], most: int, place: Place, options: dict[str, Any]
-    ) -> tuple[Reply | Failure, int] | Refusal:
-        """The result, and the reservation of its last attempt. An attempt that is lost costs all it could."""
-        held = await self._budget.reserve(most)
+        self, messages: Sequence[Message], size: Reckoning, cap: int, place: Place, options: dict[str, Any]
+    ) -> tuple[Reply | Failure, _Held] | Refusal:
+        """The result, and the reservation of its last attempt."""
+        held = await self._reserve(messages, size, cap, options)
         if isinstance(held, Refusal):
             return held
         reservations = [held]
 
         async def on_retry(retry: Retry) -> None:
             fields = _given(structs.asdict(retry))
-            fields["charged_tokens"] = most if fields.pop("lost") else 0
+            fields["charged_tokens"] = reservations[0].tokens if fields.pop("lost") else 0
             self._trace("inference_retry", place, fields)
             if retry.lost:
-                self._budget.settle(reservations.pop(), most)
-                again = await self._budget.reserve(most)
+                lost = reservations.pop()
+                self._budget.settle(lost.number, lost.tokens)
+                again = await self._reserve(messages, size, cap, options)
                 if isinstance(again, Refusal):
                     raise _RetryRefusedError(again)
                 reservations.append(again)
@@ -121,16 +149,14 @@ class Meter:
             return refused.refusal
         finally:
             for lost in reservations:
-                self._budget.settle(lost, most)
+                self._budget.settle(lost.number, lost.tokens)
 
-    def _answered(
-        self, reply: Reply, reservation: int, tokens: int, place: Place, facts: dict[str, Any]
-    ) -> Answered:
-        usage, response = reply.usage, encode(reply.content)
+    def _answered(self, reply: Reply, held: _Held, place: Place, facts: dict[str, Any]) -> Answered:
+        usage, response, tokens = reply.usage, encode(reply.content), held.input_tokens
         written = min(estimate(len(response)), facts["max_output_tokens"])
         total = tokens + written if usage.total is None else usage.total
         output = written if usage.total is None else usage.output_tokens or 0
-        self._budget.settle(reservation, total)
+        self._budget.settle(held.number, total)
         reported = {
             "input_tokens_actual": usage.input_tokens,
             "output_tokens_actual": usage.output_tokens,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from covey.agent.conversation import Conversation, Line, dicts_of, encode, lines_of
 from covey.agent.meter import DECISIONS, Answered, Place
+from covey.agent.reckoning import Reckoning
 from covey.errors import CoveyError
 from covey.hooks.seam import Declined, Replacement
 from covey_workers.capsule.contract import Exhausted, Failed, News, Replied
@@ -35,7 +36,7 @@ async def infer(run: TaskRun) -> None:
     run.report(f"inference turn {number + 1}")
     outcome = await agent.meter.call(
         history.messages,
-        history.tokens,
+        Reckoning(history.tokens, history.counted),
         Place(progress.event_id, number, run.task.id),
         history.listing(),
         system=agent.system,
@@ -62,7 +63,7 @@ async def _take(run: TaskRun, number: int, answered: Answered) -> None:
     if calling or line.text.strip():  # providers refuse a message with nothing in it
         history.say(line)
     if reply.usage.total is not None:
-        history.tokens = reply.usage.total
+        history.take_count(reply.usage.total)
     progress.turn, progress.turn_event = number, answered.event_id
     progress.counted_tokens = history.tokens - history.estimated
     agent.count(turns=1, input_tokens=answered.input_tokens, output_tokens=answered.output_tokens)

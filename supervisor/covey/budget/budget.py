@@ -86,8 +86,8 @@ class Budget:
         self._numbers = itertools.count(1)
         self._held: dict[int, tuple[Claim, str, int | None]] = {}
 
-    async def reserve(self, tokens: int) -> int | Refusal:
-        outcome = self._refusal or await self._reserve_everywhere(tokens)
+    async def reserve(self, tokens: int, margin: int = 0) -> int | Refusal:
+        outcome = self._refusal or await self._reserve_everywhere(tokens, margin)
         if isinstance(outcome, Refusal) and outcome.limit == "session":
             self._refusal = outcome
             self._session.log.put("spend_refusal", outcome)
@@ -104,8 +104,16 @@ class Budget:
         accounts = [budget.account for budget in self._chain]
         return min((max(0, a.ceiling - a.used) for a in accounts if a.ceiling is not None), default=None)
 
-    async def _reserve_everywhere(self, tokens: int) -> int | Refusal:
-        held = await self._reserve_here(tokens)
+    def in_doubt(self, tokens: int, margin: int) -> bool:
+        """Whether a call fits under the ceilings of this host by its estimate, but perhaps not in truth."""
+        accounts = [*(budget.account for budget in self._chain), self._session.host.service(Days).today()[1]]
+        capped = [(account, account.ceiling) for account in accounts if account.ceiling is not None]
+        return all(a.used + tokens <= ceiling for a, ceiling in capped) and any(
+            a.waiting or a.taken + tokens + margin > ceiling for a, ceiling in capped
+        )
+
+    async def _reserve_everywhere(self, tokens: int, margin: int) -> int | Refusal:
+        held = await self._reserve_here(tokens, margin)
         if isinstance(held, Refusal):
             return held
         upstream = self._chain[-1].upstream
@@ -121,18 +129,18 @@ class Budget:
         self._held[number] = (*held, remote)
         return number
 
-    async def _reserve_here(self, tokens: int) -> tuple[Claim, str] | Refusal:
+    async def _reserve_here(self, tokens: int, margin: int) -> tuple[Claim, str] | Refusal:
         days = self._session.host.service(Days)
         while True:
             counter, day = days.today()
-            claim = await self._claim(tokens, counter, day)
+            claim = await self._claim(tokens, margin, counter, day)
             if isinstance(claim, Refusal):
                 return claim
             if not days.overdrawn(counter):
                 return claim, counter
             self._close(claim, counter, 0)
 
-    async def _claim(self, tokens: int, counter: str, day: Account) -> Claim | Refusal:
+    async def _claim(self, tokens: int, margin: int, counter: str, day: Account) -> Claim | Refusal:
         answer: asyncio.Future[Refusal | None] = self._session.loop.create_future()
 
         def decided(refusal: Refusal | None) -> None:
@@ -141,7 +149,7 @@ class Budget:
             if not answer.done():
                 answer.set_result(refusal)
 
-        claim = Claim([*(budget.account for budget in self._chain), day], tokens, decided)
+        claim = Claim([*(budget.account for budget in self._chain), day], tokens, decided, margin)
         ledger.reserve(claim)
         try:
             return await answer or claim

@@ -1,7 +1,10 @@
 """Reserving and charging tokens across a chain of accounts, with no I/O and no clock.
 
-A call is sent only once the most that it can cost is reserved in every account above it. A call that
-would fit but for other calls' reservations waits for them, in order of arrival.
+A call is sent only once its estimated cost is reserved in every account above it. A call that would fit
+but for other calls' reservations waits for them, in order of arrival.
+
+A call also has a margin, by which it may cost more. A margin refuses nothing, but calls run side by side
+only if all their margins fit. So a ceiling can be passed only by a call that runs alone.
 """
 
 from __future__ import annotations
@@ -37,6 +40,13 @@ class Account:
     reserved: int = 0
     limit: Literal["session", "machine"] = "session"
     waiting: deque[Claim] | None = None
+    margin: int = 0
+    """Of the calls whose tokens are reserved."""
+
+    @property
+    def taken(self) -> int:
+        """The most that will have been used when the calls in flight have ended."""
+        return self.used + self.reserved + self.margin
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +56,7 @@ class Claim:
     accounts: Sequence[Account]
     tokens: int
     decided: Callable[[Refusal | None], None] = field(repr=False)
+    margin: int = 0
     state: Literal["waiting", "held", "closed"] = "waiting"
 
 
@@ -60,6 +71,7 @@ def close(claim: Claim, spent: int) -> None:
     if held:
         for account in claim.accounts:
             account.reserved -= claim.tokens
+            account.margin -= claim.margin
             account.used += spent
     for account in claim.accounts:
         while account.waiting and _try(account.waiting[0], account):
@@ -78,7 +90,7 @@ def _try(claim: Claim, heading: Account | None) -> bool:
             claim.state = "closed"
             claim.decided(Refusal(account.limit, account.ceiling, account.used, claim.tokens))
             return True
-        full = account.used + account.reserved + claim.tokens > account.ceiling
+        full = account.reserved and account.taken + claim.tokens + claim.margin > account.ceiling
         if full or (heading is None and account.waiting):
             blocked.append(account)
     if heading in blocked:
@@ -89,6 +101,7 @@ def _try(claim: Claim, heading: Account | None) -> bool:
         return True
     for account in claim.accounts:
         account.reserved += claim.tokens
+        account.margin += claim.margin
     claim.state = "held"
     claim.decided(None)
     return True

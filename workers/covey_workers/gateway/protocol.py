@@ -50,8 +50,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         """What the call spent and what now fills the context, or None if the caller must estimate."""
         if self.input_tokens is None or self.output_tokens is None:
             return None
-        cached = (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
-        return self.input_tokens + self.output_tokens + cached
+        read = self.input_tokens + (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
+        return read + self.output_tokens if read else None  # some servers send zeros when they do not count
 
 
 class Reply(Struct, omit_defaults=True):
