@@ -1,6 +1,7 @@
 """`covey loadtest`, with real workers."""
 
 import json
+import re
 import signal
 
 import psutil
@@ -88,9 +89,13 @@ def test_a_killed_worker_fails_only_steps_that_may_not_run_twice(run, project):
     assert found["workers_killed"] >= 2
     assert [(failure["cause"], failure["runs"]) for failure in found["failures"]] == [("interrupted", 2)]
     hangs_once = "bash -c 'test -e tried || { : > tried; sleep 600; }'"
-    project(plan_of({"id": "nap", "shell": hangs_once, "idempotent": True}))
-    found = run("--plan", "plan.json", "--runs", 1, "--kill-rate", 3, "--warmup", 0)
+    folder = project(plan_of({"id": "nap", "shell": hangs_once, "idempotent": True}))
+    found = run("--plan", "plan.json", "--runs", 1, "--kill-rate", 3, "--warmup", 0, "--html", "r.html")
     assert (found["runs_completed"], found["workers_killed"] > 0) == (1, True)
+    spans = json.loads(re.search('id="data">(.*)</script>', (folder / "r.html").read_text())[1])["series"][
+        "spans"
+    ]
+    assert len({worker for *_, worker, step, _ in spans if step == "nap"}) > 1, "the rerun is not drawn"
 
 
 def test_thresholds_and_a_baseline_set_the_exit_code(run, project):

@@ -12,7 +12,7 @@ from covey.loadtest import charts, levels, verdict
 from covey.loadtest.analysis import analyse
 from covey.loadtest.bottleneck import Signs, limited_by
 from covey.loadtest.critical import critical_path
-from covey.loadtest.observed import Attempt, Kill, Level, Observed, Run, Sample
+from covey.loadtest.observed import Attempt, Kill, Level, Observed, Rerun, Run, Sample
 from covey.loadtest.pacing import pace
 from covey.loadtest.shapes import SHAPES, shaped
 from covey.loadtest.stats import knee, past_the_knee, percentile, spread
@@ -213,3 +213,19 @@ def test_a_crowded_timeline_is_merged_and_loses_no_attempt():
     drawn = charts.timeline([observed([], attempts=[attempt("a", at, at + 1) for at in range(count)])], 0)
     assert len(drawn["spans"]) <= charts.MAX_SPANS
     assert sum(span.count for span in drawn["spans"]) == count
+
+
+def test_the_timeline_follows_a_call_through_each_worker_that_it_ran_in():
+    kills = [Kill(2, "w1", {0: Rerun("w2", 3, 0.5)}), Kill(5, "w2", {0: Rerun("w3", 6, 0)})]
+    drawn = charts.timeline([observed([], attempts=[attempt("a", 0, 9)], kills=kills)], 0)
+    assert [(span.worker, span.kind, span.began, span.ended) for span in drawn["spans"]] == [
+        ("w1", "failed", 0, 2),
+        ("w2", "start", 2.5, 3),
+        ("w2", "failed", 3, 5),
+        ("w3", "run", 6, 9),
+    ]
+
+
+def test_model_calls_are_on_the_timeline_in_a_row_for_each_session():
+    calls = [attempt("model", 0, 1, worker=None, session=session) for session in "ab"]
+    assert [span.row for span in charts.timeline([observed([], attempts=calls)], 0)["spans"]] == [0, 1]

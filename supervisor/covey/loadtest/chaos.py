@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+from functools import partial
 from time import monotonic
 
-from covey.loadtest.observed import Kill
+from covey.loadtest.observed import Kill, Rerun
 from covey.pool.pool import Pool
+from covey.pool.worker import Worker
 
 _LOOK_AGAIN_SECS = 0.005
 
@@ -26,4 +28,11 @@ async def kill_workers(pool: Pool, rate: float, seed: int, kills: list[Kill]) ->
         # Not `victim.kill`, which takes its calls back first: the pool must find out as it would of a crash.
         pool.spawning.kill(victim.number)
         struck.add(victim.id)
-        kills.append(Kill(monotonic(), victim.id))
+        kills.append(kill := Kill(monotonic(), victim.id))
+        for place, ticket in enumerate(victim.pending.values()):
+            ticket.on_start = partial(_rerun, kill, place)  # the caller's own was spent on the first dispatch
+
+
+def _rerun(kill: Kill, place: int, worker: Worker) -> None:
+    starting = (worker.venue.ready or 0) - max(worker.born, kill.at)
+    kill.reruns[place] = Rerun(worker.id, monotonic(), max(0, starting))

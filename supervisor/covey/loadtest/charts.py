@@ -3,13 +3,14 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct, structs
 
 from covey.loadtest.analysis import MB, cpu_percents
-from covey.loadtest.observed import Attempt, Observed
+from covey.loadtest.observed import Attempt, Kill, Observed
 from covey.loadtest.stats import spread
 
 MAX_SPANS = 30_000
@@ -51,8 +52,7 @@ def series(levels: Sequence[Observed], cores: int) -> dict[str, Any]:
 def timeline(levels: Sequence[Observed], origin: float) -> dict[str, Any]:
     """A row holds one worker at a time, and passes to a new worker when the last is done with it."""
     killed = {kill.worker: kill.at for level in levels for kill in level.kills}
-    placed = (attempt for level in levels for attempt in level.attempts if attempt.worker)
-    spans = _spans([_until_killed(attempt, killed.get(attempt.worker or "")) for attempt in placed])
+    spans = _spans([stint for level in levels for stint in _stints(level.attempts, level.kills)])
     lives = {worker: [at, at] for worker, at in killed.items()}
     for span in spans:
         life = lives.setdefault(span.worker, [span.began, span.ended])
@@ -98,11 +98,23 @@ def _over_time(levels: Sequence[Observed], origin: float, secs: float) -> dict[s
     }
 
 
-def _until_killed(attempt: Attempt, at: float | None) -> Attempt:
-    """A call that is safe to repeat goes on elsewhere, as the same attempt. Its first worker's bar ends."""
-    if at is None or attempt.ended <= at:
-        return attempt
-    return structs.replace(attempt, ended=max(at, attempt.started), cause=attempt.cause or "killed")
+def _stints(attempts: Iterable[Attempt], kills: Iterable[Kill]) -> Iterator[Attempt]:
+    """The attempts, each cut at the kill of its worker and carried on where it ran again."""
+    by_worker: dict[str | None, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        by_worker[attempt.worker].append(attempt)
+    for kill in kills:
+        had = by_worker.pop(kill.worker, ())
+        yield from (attempt for attempt in had if attempt.ended <= kill.at)
+        cut = sorted((attempt for attempt in had if attempt.ended > kill.at), key=attrgetter("started"))
+        for place, attempt in enumerate(cut):
+            yield structs.replace(
+                attempt, ended=max(kill.at, attempt.started), cause=attempt.cause or "killed"
+            )
+            if (rerun := kill.reruns.get(place)) is not None and rerun.started <= attempt.ended:
+                by_worker[rerun.worker].append(structs.replace(attempt, **structs.asdict(rerun)))
+    for rest in by_worker.values():
+        yield from rest
 
 
 def _spans(attempts: list[Attempt]) -> list[Span]:
@@ -112,7 +124,8 @@ def _spans(attempts: list[Attempt]) -> list[Span]:
     spans: list[Span] = []
     latest: dict[str, Span] = {}
     for attempt in sorted(attempts, key=lambda attempt: attempt.started):
-        worker, kind = attempt.worker or "", "failed" if attempt.cause else "run"
+        worker = attempt.worker or f"session {attempt.session}"  # a model call has no worker to itself
+        kind = "failed" if attempt.cause else "run"
         last = latest.get(worker)
         if last is None and attempt.start_secs and not crowded:
             spans.append(Span(0, attempt.started - attempt.start_secs, attempt.started, "start", worker, ""))

@@ -47,9 +47,19 @@ class Run(Struct, frozen=True, gc=False):
         return self.ended - self.intended
 
 
+class Rerun(Struct, frozen=True):
+    """A call that is safe to repeat goes on in another worker, as the same attempt."""
+
+    worker: str
+    started: float
+    start_secs: float
+
+
 class Kill(Struct, frozen=True):
     at: float
     worker: str
+    reruns: dict[int, Rerun] = {}
+    """By the place of the call among those that the worker had."""
 
 
 class Sample(Struct, frozen=True):
