@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from covey.cli.loadtest import loadtest
 from covey.errors import CoveyError
+from covey.loadtest import bottleneck
+from support import wat
 from support.stub import call
 from support.waiting import gone
 
@@ -148,6 +150,23 @@ def test_a_childs_model_calls_go_to_the_stub_too_and_need_no_key(run, project, s
     assert {step["step_id"]: step["failed"] for step in found["steps"]} == {"ask": 1, "kid/model": 1}
     assert "500" in found["failures"][0]["example"]
     assert provider.exchanges == []
+
+
+def test_a_childs_wait_for_a_slot_is_queueing_and_is_named_as_the_limit(run, project, home, monkeypatch):
+    monkeypatch.setattr(bottleneck, "_exhausted", lambda signs: None)  # whatever else the host is doing
+    home.folder().joinpath("covey.toml").write_text("[sessions]\nslots = 1\n")
+    kid = wat.capsule("kid", script=wat.script("(call $sleep (i64.const 100))", wat.CLOCK), folder="kid")
+    parent = {
+        "artifacts": [{"name": "kid", "runtime": "capsule", "source": "kid"}],
+        "capabilities": {"spawn": {"allow": ["kid"]}},
+    }
+    project(
+        {**plan_of({"id": "ask", "capsule": "kid", "input": "$item", "for_each": [*"abc"]}, **parent), **kid}
+    )
+    found = run("--plan", "plan.json", "--runs", 1, "--warmup", 0)
+    (hop,) = found["critical_path"]["steps"]
+    assert (hop["queue_ms"] >= 200, hop["run_ms"] >= 99) == (True, True)
+    assert found["limited_by"]["kind"] == "slots"
 
 
 def test_each_run_gets_its_own_copy_of_the_work_folder(run, project):

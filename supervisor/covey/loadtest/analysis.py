@@ -84,6 +84,7 @@ def _summary(seen: Observed, path: CriticalPath | None, cores: int) -> Summary:
 def _signs(seen: Observed, path: CriticalPath | None, cores: int) -> Signs:
     first, last = seen.samples[0], seen.samples[-1]
     hops, total = (path.steps, path.total_ms or 1) if path else ([], 1)
+    delegating = {attempt.step for attempt in seen.attempts if attempt.delegated}
     return Signs(
         cores=cores,
         failed_share=sum(run.cause is not None for run in seen.runs) / max(1, len(seen.runs)),
@@ -96,6 +97,7 @@ def _signs(seen: Observed, path: CriticalPath | None, cores: int) -> Signs:
         queue=sum(hop.queue_ms for hop in hops) / total,
         start=sum(hop.start_ms for hop in hops) / total,
         model=sum(hop.run_ms for hop in hops if hop.step_id == MODEL_STEP) / total,
+        child_queue=sum(hop.queue_ms for hop in hops if hop.step_id in delegating) / total,
         open_loop=seen.level.rate is not None,
     )
 

@@ -22,10 +22,12 @@ class Signs:
     """Of one core, which is all that its loop can use."""
     caps: frozenset[str] = frozenset()
     launch: float = 0
-    """This and the next three are shares of the critical path."""
+    """This and the next four are shares of the critical path."""
     queue: float = 0
     start: float = 0
     model: float = 0
+    child_queue: float = 0
+    """The part of `queue` in which children waited to begin."""
     open_loop: bool = False
 
 
@@ -49,8 +51,8 @@ def _exhausted(signs: Signs) -> Limit | None:
 
 def _waiting(signs: Signs) -> Limit | None:
     waited = signs.launch + signs.queue + signs.start
-    if "sessions.slots" in signs.caps and signs.launch > _NOTABLE:
-        return Limit("slots", "runs waited for a slot; raise sessions.slots")
+    if "sessions.slots" in signs.caps and signs.launch + signs.child_queue > _NOTABLE:
+        return Limit("slots", "sessions waited for a slot; raise sessions.slots")
     for cap in ("workers.max_workers", "workers.replicas"):
         if cap in signs.caps and signs.queue > _NOTABLE:
             return Limit("workers", f"steps queued for {signs.queue:.0%} of the critical path; raise {cap}")

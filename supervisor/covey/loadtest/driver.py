@@ -16,6 +16,7 @@ from msgspec import structs
 from covey.errors import CoveyError
 from covey.ids import now_ms
 from covey.loadtest.chaos import kill_workers
+from covey.loadtest.children import Child, children_of
 from covey.loadtest.folders import Folders
 from covey.loadtest.observed import Level, Observed, Run
 from covey.loadtest.pacing import Start, pace
@@ -83,11 +84,10 @@ class Driver:
         if self._task is not None and not self._task.cancelling():
             self._task.cancel()
 
-    async def children(self) -> dict[str, str]:
-        """The capsule name of each delegated session."""
-        return {row.id: row.name for row in self._host.journal.rows("parent IS NOT NULL")}
+    async def children(self) -> dict[str, Child]:
+        return children_of(self._host.journal)
 
-    def finish(self, children: Mapping[str, str]) -> list[Observed]:
+    def finish(self, children: Mapping[str, Child]) -> list[Observed]:
         """Call it once the supervisor is closed."""
         for seen, spool in zip(self.seen, self.spools, strict=True):
             seen.attempts = spool.attempts(children)

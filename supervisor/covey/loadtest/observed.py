@@ -22,6 +22,8 @@ class Attempt(Struct, frozen=True, gc=False):
     ended: float
     start_secs: float = 0
     """The part of its wait during which its worker was starting."""
+    delegated: bool = False
+    """Its worker is a child session."""
 
     @property
     def queue_secs(self) -> float:

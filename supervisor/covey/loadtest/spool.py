@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import msgpack
 
+from covey.loadtest.children import Child
 from covey.loadtest.observed import Attempt
 from covey.plan.timesheet import Timing, Timings
 
@@ -26,11 +27,11 @@ class Spool:
         self._sizes.append(self._file.write(_encode(timings)))
         self.count += len(timings.steps)
 
-    def attempts(self, children: Mapping[str, str]) -> list[Attempt]:
-        """Read it all back. `children` gives, by session id, the capsule name to put before a child's steps."""
+    def attempts(self, children: Mapping[str, Child]) -> list[Attempt]:
+        """Read it all back."""
         self._file.seek(0)
         return [
-            _attempt(timings.session_id, timing, children.get(timings.session_id))
+            _attempt(timings.session_id, timing, children)
             for timings in map(_decode, map(self._file.read, self._sizes))
             for timing in timings.each()
         ]
@@ -39,10 +40,16 @@ class Spool:
         self._file.close()
 
 
-def _attempt(session_id: str, timing: Timing, child: str | None) -> Attempt:
-    starting, venue = 0.0, timing.venue
+def _attempt(session_id: str, timing: Timing, children: Mapping[str, Child]) -> Attempt:
+    started, starting, venue = timing.started, 0.0, timing.venue
     if venue is not None and venue.born is not None and venue.ready is not None:
-        starting = min(venue.ready, timing.started) - max(venue.born, timing.ready)
-    step = timing.step_id if child is None else f"{child}/{timing.step_id}"
-    times = timing.ready, timing.started, timing.ended, max(0, starting)
-    return Attempt(session_id, step, timing.item, None if venue is None else venue.id, timing.cause, *times)
+        starting = min(venue.ready, started) - max(venue.born, timing.ready)
+    delegate = None if venue is None else children.get(venue.id)
+    if delegate is not None:
+        started = min(started + delegate.waited_secs, timing.ended)
+    own = children.get(session_id)
+    step = timing.step_id if own is None else f"{own.name}/{timing.step_id}"
+    place = session_id, step, timing.item, None if venue is None else venue.id
+    return Attempt(
+        *place, timing.cause, timing.ready, started, timing.ended, max(0, starting), bool(delegate)
+    )
