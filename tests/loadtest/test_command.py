@@ -180,6 +180,14 @@ def test_each_run_gets_its_own_copy_of_the_work_folder(run, project):
     assert len(list(folder.glob("w/kept/home/records/**/trace.jsonl"))) == 3
 
 
+def test_the_page_is_written_though_nobody_reads_the_summary(covey, project):
+    folder = project()
+    process = covey.start("loadtest", "--shape", "wide", "--runs", 1, "--warmup", 0, "--html", "r.html")
+    process.stdout.close()
+    process.wait()
+    assert (folder / "r.html").exists()
+
+
 def test_an_interrupt_gives_the_figures_so_far_and_leaves_nothing(covey, tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))

@@ -33,8 +33,8 @@ def observed(latencies, *, concurrency=1, secs=10, failed=0, **more):
     return Observed(Level(concurrency=concurrency), 0, secs, runs, samples=samples, **more)
 
 
-def results_of(*seen):
-    return analyse(seen, {}, 2, name="test", model=None, seed=0, interrupted=False)
+def results_of(*seen, interrupted=False):
+    return analyse(seen, {}, 2, name="test", model=None, seed=0, interrupted=interrupted)
 
 
 def test_the_percentiles_of_one_to_a_hundred_milliseconds_are_their_own_names():
@@ -129,6 +129,9 @@ def test_a_sweep_doubles_and_does_whole_rounds():
         ("failures", {"failed_share": 0.9, "host_share": 1, "cpu_share": 1}),
         ("memory", {"memory_free_share": 0.01}),
         ("memory", {"caps": {"memory"}}),
+        ("workdir", {"copy_share": 0.9, "supervisor_share": 0.95, "open_loop": True}),
+        ("workdir", {"copy_share": 0.4}),
+        ("offered_load", {"copy_share": 0.4, "open_loop": True}),
         ("supervisor", {"supervisor_share": 0.95}),
         ("cpu", {"host_share": 0.99, "cpu_share": 0.9}),
         ("other_processes", {"host_share": 0.99, "cpu_share": 0.2, "queue": 0.4}),
@@ -165,6 +168,18 @@ def test_a_sweep_counts_every_level_and_shows_its_knee():
         observed([1] * 10), observed([2] * 20, concurrency=2), observed([4] * 21, concurrency=4)
     )
     assert (found.knee, found.runs_completed, found.runs_per_sec, found.latency_ms.p50) == (2, 51, 2, 2000)
+
+
+def test_the_level_that_was_interrupted_is_no_evidence_of_a_knee():
+    seen = observed([1] * 10), observed([1] * 20, concurrency=2), observed([1], concurrency=4)
+    found = results_of(*seen, interrupted=True)
+    assert (found.knee, found.concurrency, found.runs_completed) == (None, 2, 31)
+
+
+def test_an_open_loop_has_no_more_throughput_than_it_was_offered():
+    seen = observed([0.01] * 3, secs=1.01)
+    seen.level = Level(rate=2, runs=3)
+    assert results_of(seen).runs_per_sec == 2
 
 
 @pytest.mark.parametrize(

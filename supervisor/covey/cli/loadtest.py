@@ -167,12 +167,14 @@ def loadtest(**given: Any) -> None:
         results, levels = load_test(subject, load, watch, note, given["keep"])
     limits = {figure: given[name] for name, figure in _THRESHOLDS.items() if given[name] is not None}
     verdict.judge(results, limits, baseline, given["tolerance"])
-    (say_json if given["as_json"] else text.show)(results)
-    if given["html"] is not None:
-        from covey.loadtest.page import report_page
+    try:
+        (say_json if given["as_json"] else text.show)(results)
+    finally:  # stdout may be a pipe that has closed
+        if given["html"] is not None:
+            from covey.loadtest.page import report_page
 
-        given["html"].write_text(report_page(results, levels), "utf-8")
-        note(f"report: {given['html']}")
+            given["html"].write_text(report_page(results, levels), "utf-8")
+            note(f"report: {given['html']}")
     for reason in verdict.reasons(results):
         note(f"failed: {reason}")
     sys.exit(0 if results.passed else 1)

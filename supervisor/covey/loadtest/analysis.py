@@ -25,8 +25,11 @@ def analyse(levels: Sequence[Observed], graph: Graph | None, cores: int, **facts
     """`facts` are the fields of `Results` that say what was tested."""
     paths = [_median_path(level, graph) for level in levels]
     summaries = [_summary(level, path, cores) for level, path in zip(levels, paths, strict=True)]
-    bend = knee([level.runs_per_sec for level in levels])
-    shown = len(levels) - 1 if bend is None else bend
+    whole = (
+        facts["interrupted"] and levels[:-1]
+    ) or levels  # a level that was cut short would pass for a drop
+    bend = knee([level.runs_per_sec for level in whole])
+    shown = len(whole) - 1 if bend is None else bend
     figures = structs.asdict(summaries[shown])
     figures |= {name: round(sum(getattr(level, name) for level in summaries), 3) for name in _SUMMED}
     figures |= {name: max(getattr(level, name) for level in summaries) for name in _PEAKS}
@@ -71,7 +74,7 @@ def _summary(seen: Observed, path: CriticalPath | None, cores: int) -> Summary:
         workers_killed=len(seen.kills),
         duration_secs=round(seen.secs, 3),
         runs_per_sec=round(seen.runs_per_sec, 3),
-        steps_per_sec=round(sum(attempt.cause is None for attempt in seen.attempts) / seen.secs, 3),
+        steps_per_sec=round(sum(attempt.cause is None for attempt in seen.attempts) / seen.loaded_secs, 3),
         latency_ms=spread(latencies) if latencies else None,
         peak_memory_mb=round(max(sample.memory_bytes for sample in seen.samples) / MB, 1),
         peak_cpu_percent=max(mean_cpu, *(percent for _, percent in cpu_percents(seen.samples, cores))),
@@ -92,6 +95,7 @@ def _signs(seen: Observed, path: CriticalPath | None, cores: int) -> Signs:
         cpu_share=min(1, _usage(first, last, "cpu_secs") / cores),
         host_share=min(1, _usage(first, last, "host_busy_secs") / cores),
         supervisor_share=min(1, _usage(first, last, "supervisor_cpu_secs")),
+        copy_share=seen.copy_secs / seen.secs / (seen.level.concurrency or 1),
         caps=frozenset(seen.caps),
         launch=(path.launch_ms + path.finish_ms) / total if path and hops else 0,
         queue=sum(hop.queue_ms for hop in hops) / total,

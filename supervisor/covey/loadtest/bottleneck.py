@@ -20,6 +20,8 @@ class Signs:
     """Of all cores, used by anything."""
     supervisor_share: float = 0
     """Of one core, which is all that its loop can use."""
+    copy_share: float = 0
+    """Of the time in which runs could have been started, spent copying their work folders."""
     caps: frozenset[str] = frozenset()
     launch: float = 0
     """This and the next four are shares of the critical path."""
@@ -42,6 +44,10 @@ def _exhausted(signs: Signs) -> Limit | None:
         return Limit("memory", f"only {signs.memory_free_share:.0%} of the host's memory was left")
     if "memory" in signs.caps:
         return Limit("memory", "runs were held back until more memory was free")
+    if signs.copy_share > (_FULL if signs.open_loop else _NOTABLE):  # an open loop copies between its starts
+        return Limit(
+            "workdir", f"copying --workdir took {signs.copy_share:.0%} of the time; use a smaller one"
+        )
     if signs.supervisor_share > _FULL:
         return Limit("supervisor", f"the supervisor kept {signs.supervisor_share:.0%} of its one core busy")
     if signs.host_share > _FULL and signs.cpu_share > signs.host_share / 2:

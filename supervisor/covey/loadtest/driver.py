@@ -99,8 +99,9 @@ class Driver:
             for _ in range(self._load.warmup):
                 await self._warm_up()
             for level in self._load.levels:
+                await self._folders.stock()
                 async with self._observing(level, sampler) as seen:
-                    await pace(level, seen.began, partial(self._prepare, seen.runs))
+                    await pace(level, seen.began, partial(self._prepare, seen))
                 if self._load.stop_past_knee and past_the_knee([seen.runs_per_sec for seen in self.seen]):
                     break
 
@@ -110,8 +111,10 @@ class Driver:
         if outcome.kind == "plan" and outcome.report is None and outcome.error is not None:
             raise outcome.error.error()
 
-    async def _prepare(self, runs: list[Run]) -> Start:
-        return partial(self._one_run, runs, await self._folders.fresh())
+    async def _prepare(self, seen: Observed) -> Start:
+        began, workdir = monotonic(), await self._folders.fresh()
+        seen.copy_secs += monotonic() - began
+        return partial(self._one_run, seen.runs, workdir)
 
     async def _one_run(self, runs: list[Run], workdir: str, intended: float) -> None:
         self.in_flight += 1

@@ -19,8 +19,16 @@ class Folders:
         """The work and records folders of runs that have ended."""
         self._scratch, self._template = scratch, template
         self._numbers = itertools.count(1)
+        self._spare: str | None = None
+
+    async def stock(self) -> None:
+        """Have the next one ready, so that the first run of a level does not wait for its copy."""
+        self._spare = await self.fresh()
 
     async def fresh(self) -> str:
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            return spare
         folder = self._scratch / "work" / str(next(self._numbers))
         if self._template is not None:
             await asyncio.to_thread(self._copy, self._template, folder)

@@ -97,10 +97,17 @@ class Observed(Struct):
     peak_workers: int = 0
     caps: set[str] = set()
     """The settings whose limit was reached, such as `workers.replicas`."""
+    copy_secs: float = 0
+    """Spent waiting for copies of the work folder, by all runs together."""
 
     @property
     def runs_per_sec(self) -> float:
-        return sum(run.cause is None for run in self.runs) / self.secs
+        return sum(run.cause is None for run in self.runs) / self.loaded_secs
+
+    @property
+    def loaded_secs(self) -> float:
+        """What throughput is counted over. In an open loop each run stands for a whole interval, the last too."""
+        return max(self.secs, len(self.runs) / self.level.rate if self.level.rate else 0)
 
     @property
     def secs(self) -> float:
