@@ -1,0 +1,1 @@
+{"name": "helper", "version": "1.0.0", "artifacts": [{"name": "covey/anthropic", "runtime": "driver", "gateway": {"endpoint": "https://model.invalid", "api_key": "${MODEL_KEY}"}}], "inference": {"model": "stub", "max_tokens": 1000, "driver": {"artifact": "covey/anthropic"}, "retry": {"initial_delay_ms": 2}}}

@@ -1,0 +1,1 @@
+{"name": "echo", "version": "0.1.0", "runtime": "tool"}
