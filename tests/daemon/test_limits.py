@@ -2,7 +2,6 @@
 
 import gc
 import os
-import random
 import resource
 import signal
 import subprocess
@@ -127,16 +126,33 @@ def test_a_cancel_gets_through_a_flood_of_events(supervisor, tools):
     assert len(events(outcome, "plan_step")) < 200_000
 
 
-def test_a_supervisor_killed_just_after_a_spawn_leaves_nothing(daemon, shell):
-    chance = random.Random(2)
-    for _ in range(3):
-        client = daemon.start()
-        keeper = psutil.Process(daemon.process.pid).children()[0]
-        client.submit_many(4, shell, plan=plan(bash("a", "setsid sleep 600 & sleep 600", idempotent=True)))
-        time.sleep(chance.uniform(0, 0.02))
-        processes = daemon.descendants()
-        daemon.kill()
-        eventually(lambda watched=(keeper, *processes): all(map(gone, watched)))
+def test_a_supervisor_killed_just_after_a_spawn_leaves_nothing(home, tmp_path):
+    scenario = [sys.executable, "-m", "support.sudden_death", tmp_path / "deaths", "12"]
+    subprocess.run(scenario, env={**os.environ, "PYTHONPATH": TESTS}, check=True)
+
+
+def test_a_gigabyte_on_each_stream_is_counted_and_memory_stays_flat(daemon, project, work):
+    def peaks():
+        pids = daemon.process.pid, busy(client, "shell").pid
+        return [
+            int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10 for pid in pids
+        ]
+
+    folder = project(
+        {"murmur.yaml": SHELL | {"capabilities": {"shell": {"allow": ["bash", "sleep", "head"]}}}}
+    )
+    flood = f"echo x >> ran; {until('go')}; head -c 1G /dev/zero; head -c 1G /dev/zero >&2"
+    steps = plan(bash("flood", flood), bash("after", "echo x >> ran; sleep 600", depends_on=["flood"]))
+    client = daemon.start("http.enabled = false\nworkers.replicas = 1")
+    session = client.submit(folder, plan=steps, workdir=work)
+    eventually(lambda: lines(work / "ran"))
+    before = peaks()
+    (work / "go").touch()
+    eventually(lambda: len(lines(work / "ran")) == 2)
+    assert all(peak - earlier < 128 << 20 for peak, earlier in zip(peaks(), before, strict=True))
+    evidence = events(session, "plan_step")[0]["evidence"]
+    assert evidence["stdout_bytes"] == evidence["stderr_bytes"] == 1 << 30
+    assert sum(file.stat().st_size for file in Path(session.records_dir).rglob("*")) < 40 << 20
 
 
 def test_threads_descriptors_and_sessions_are_given_back(supervisor, tools):
