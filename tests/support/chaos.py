@@ -4,10 +4,13 @@ import argparse
 import os
 import random
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,46 +18,78 @@ import psutil
 
 from covey import CoveyError
 from covey.cli.figures import counts
+from covey.daemon.client import Client
 from covey.home import Home
 from covey.records.journal import Journal
+from support.caller import Caller
 from support.daemon import Daemon
 from support.waiting import eventually, gone
-from support.workload import Workload
+from support.workload import Workload, check_traces
 
-_LIVE_ROOTS = 6
+COMMON = {
+    "capsule",
+    "component",
+    "shell",
+    "gateway",
+    "hook",
+    "mcp",
+    "mcp_server",
+    "http",
+    "telemetry",
+    "spare",
+}
+RARE = {"build", "dial", "tokenizer"}
+"""Only a long run is sure to kill these. A `relay` needs namespaces, and a `probe` lives for a moment."""
+
+_LIVE_ROOTS = 7
 _SETTINGS = "http.enabled = false\nsessions.slots = 8\nsessions.max_depth = 2"
 _VICTIMS = ("worker",) * 9 + ("spawner", "supervisor")
 _BUSY_SHARE = 0.75
 _LONGEST_PAUSE_SECS = 0.2
 _LONGEST_START_SECS = 0.6
+_LOOKOUT_SECS = 0.5
 
 
 class Chaos:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, kinds):
+        """It goes on until a worker of each of the `kinds` has been killed."""
         self.kills, self.statuses = Counter(), Counter()
-        self._folder, self._seed = folder, seed
+        self._folder, self._seed, self._kinds = folder, seed, kinds
+        self._long = kinds >= RARE
         self._chance = random.Random(seed)
         self._home = Home.find(folder / "home")
         self._daemon = Daemon(self._home)
-        self._workload = Workload(folder)
+        self._workload = Workload(folder, python=self._long)
         self._acknowledged = []
         self._enough = threading.Event()
 
     def run(self, kills):
         """Raises `AssertionError` if any promise was broken."""
-        with self._daemon, self._workload.model:
-            self._daemon.start(_SETTINGS)
-            submitter = threading.Thread(target=self._submit, args=[self._daemon.client])
-            submitter.start()
-            try:
-                while self.kills.total() < kills:
-                    for victim in self._chance.sample(_VICTIMS, len(_VICTIMS))[: kills - self.kills.total()]:
-                        time.sleep(self._chance.uniform(0, _LONGEST_PAUSE_SECS))
-                        getattr(self, f"_kill_{victim}")()
-            finally:
-                self._enough.set()
-                submitter.join()
+        with self._daemon as daemon, self._workload as workload:
+            covey = daemon.start(_SETTINGS)
+            if self._long:  # a build this long would never end between two kills
+                assert covey.run(workload.dialler(), task="dialler").status == "ok"
+            caller = Caller(covey, workload.standing_agent(), self._folder / "work" / "standing")
+            with ThreadPoolExecutor() as threads:
+                clients = [threads.submit(self._submit, covey), threads.submit(caller.call, self._enough)]
+                try:
+                    self._rampage(kills, clients)
+                finally:
+                    self._enough.set()
+            for client in clients:
+                client.result()
+            check_traces(caller.finish(), self._home)
             self._check()
+
+    def _rampage(self, kills, clients):
+        while self.kills.total() < kills:
+            for victim in self._chance.sample(_VICTIMS, len(_VICTIMS))[: kills - self.kills.total()]:
+                if any(client.done() for client in clients):
+                    return
+                time.sleep(self._chance.uniform(0, _LONGEST_PAUSE_SECS))
+                getattr(self, f"_kill_{victim}")()
+        while self._kinds - self.kills.keys():
+            eventually(lambda: self._kill_one(self._kinds - self.kills.keys()))
 
     def _submit(self, covey):
         chance = random.Random(self._seed)
@@ -64,18 +99,47 @@ class Chaos:
                     self._acknowledged.append(self._workload.submit(covey, chance))
             except CoveyError as error:
                 if error.code not in ("E-CTL-001", "E-CTL-002"):
-                    self._acknowledged.append(("refused", error))
                     raise
 
     def _kill_worker(self):
-        """The kind is drawn first, so that rare kinds are hit too."""
+        """The kind is drawn first, the less killed the likelier. A long run waits a little for one of it."""
+        kinds = sorted(self._kinds | {"relay"}) if self._long else []
         while True:
-            workers = eventually(lambda: [each for each in self._daemon.client.workers() if each.pid])
-            if self._chance.random() < _BUSY_SHARE:
-                workers = [each for each in workers if each.state == "busy"] or workers
-            kind = self._chance.choice(sorted({worker.kind for worker in workers}))
-            if self._kill(self._chance.choice([each.pid for each in workers if each.kind == kind]), kind):
+            kinds = kinds or sorted({kind for kind, _, _ in eventually(lambda: list(self._workers()))})
+            (kind,) = self._chance.choices(kinds, [1 / (1 + self.kills[each]) for each in kinds])
+            give_up_at = time.monotonic() + _LOOKOUT_SECS * self._long
+            while not (killed := self._kill_one({kind})) and time.monotonic() < give_up_at:
+                time.sleep(0.01)
+            if killed:
                 return
+            kinds = []
+
+    def _kill_one(self, kinds):
+        found = [each for each in self._workers() if each[0] in kinds]
+        if self._chance.random() < _BUSY_SHARE:
+            found = [each for each in found if each[2]] or found
+        kind, pid, _ = self._chance.choice(found or [(None, None, None)])
+        return pid is not None and self._kill(pid, kind)
+
+    def _workers(self):
+        """The kind and pid of each, and whether it is busy."""
+        for worker in self._daemon.client.workers():
+            serves = worker.kind == "shell" and worker.name and self._is_served(worker.session_id)
+            if worker.pid:
+                yield "mcp_server" if serves else worker.kind, worker.pid, worker.state == "busy"
+        yield from (("spare", pid, False) for pid in self._called("covey-spare"))
+
+    def _is_served(self, session_id):
+        return any(
+            (kind, each.session_id) == ("served", session_id) for kind, each in self._acknowledged[-50:]
+        )
+
+    def _called(self, name):
+        """The pids of the spawner's children that have this name."""
+        pids = [self._daemon.process.pid]
+        for _ in ("keeper", "spawner", "workers"):
+            pids = [int(child) for pid in pids for child in _proc(f"{pid}/task/{pid}/children").split()]
+        return [pid for pid in pids if _proc(f"{pid}/comm").strip() == name]
 
     def _kill_spawner(self):
         eventually(lambda: self._kill(self._daemon.client.status().spawner_pid, "spawner"))
@@ -88,7 +152,18 @@ class Chaos:
             time.sleep(self._chance.uniform(0, _LONGEST_START_SECS))
             self._kill(self._daemon.process.pid, "supervisor")
             self._daemon.process.wait()
-        self._daemon.start()
+        self._daemon.launch()
+        if self._chance.random() < 0.5:
+            eventually(lambda: self._is_up() or self._kill_probe())
+        eventually(self._is_up)
+
+    def _kill_probe(self):
+        """Once the daemon is up, relays have this name too."""
+        return any(not self._is_up() and self._kill(pid, "probe") for pid in self._called("covey-sandbox"))
+
+    def _is_up(self):
+        assert self._daemon.process.poll() is None, self._daemon.log()[-3:]
+        return Client(self._home).listening()
 
     def _kill(self, pid, kind):
         """Only ever a process of our own daemon. Whatever it had started must end with it."""
@@ -107,7 +182,6 @@ class Chaos:
     def _check(self):
         covey = self._daemon.client
         for kind, queued in self._acknowledged:
-            assert kind != "refused", queued
             outcome = covey.wait(queued.session_id, 120)
             try:
                 assert outcome.state == "ended"
@@ -119,7 +193,7 @@ class Chaos:
         assert covey.status().slots_used == 0
         covey.drain()
         assert self._daemon.process.wait() == 0
-        self._workload.check_model()
+        self._workload.check_all()
         assert not (faults := [entry for entry in self._daemon.log() if entry["level"] == "error"]), faults
         with closing(Journal(self._home.journal)) as journal:
             assert journal.db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
@@ -131,6 +205,12 @@ class Chaos:
         return False
 
 
+def _proc(name):
+    with suppress(OSError):
+        return Path("/proc", name).read_text()
+    return ""
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
@@ -140,10 +220,13 @@ def main():
     os.environ["COVEY_CACHE"] = str(folder / "cache")
     os.environ.pop("COVEY_CONFIG", None)
     print(f"working in {folder}, which is kept if a promise is broken", flush=True)
-    chaos = Chaos(folder, arguments.seed)
+    chaos = Chaos(folder, arguments.seed, COMMON | RARE)
     chaos.run(arguments.kills)
+    deaths = str(arguments.kills // 10)
+    subprocess.run([sys.executable, "-m", "support.sudden_death", folder / "deaths", deaths], check=True)
     shutil.rmtree(folder)
-    print(f"killed: {counts(chaos.kills)}\nsessions: {counts(chaos.statuses)}\nevery promise held")
+    print(f"killed: {counts(chaos.kills)}; then {deaths} supervisors just after a spawn")
+    print(f"sessions: {counts(chaos.statuses)}\nevery promise held")
 
 
 if __name__ == "__main__":
