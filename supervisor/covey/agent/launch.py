@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import msgpack
+
 from covey.agent.prompt import work_text
-from covey.agent.record import Record, store_of
+from covey.agent.record import Record, expire, store_of
 from covey.agent.tasks import Brief, Origin, Tasks
 from covey.errors import CoveyError
 from covey.ids import new_id
 from covey.records.journal import Row
 from covey.records.read import read_events
+from covey.session.model import Request
 from covey_workers.workfiles import PathRefusedError
 
 if TYPE_CHECKING:
@@ -22,7 +29,11 @@ _TASK_FILES = ("task.md", "input.txt")
 
 
 async def context_of(session: Session) -> tuple[str, str | None]:
-    """The context of the launch task, and the session that `--resume` named."""
+    """The context of the launch task, and the session that `--resume` named. It applies `context.retain`."""
+    store = store_of(session.host.home, session.manifest)
+    retain = None if session.resumed else session.manifest.context.retain
+    if retain is not None and retain.max_age_secs is not None:
+        await asyncio.to_thread(expire, store, time.time() - retain.max_age_secs)
     found = session.log.recall("context", tuple[str, str | None])
     if found is None:
         request = session.request
@@ -32,6 +43,8 @@ async def context_of(session: Session) -> tuple[str, str | None]:
             else (request.context_id or new_id("ctx"), None)
         )
         session.log.put("context", found)
+    if retain is not None and retain.max_messages is not None:
+        await asyncio.to_thread(Record(store, found[0]).keep_last, retain.max_messages)
     return found
 
 
@@ -80,8 +93,11 @@ def _task_file(workdir: Path) -> str | None:
 
 
 async def _resumed(session: Session, name: str) -> tuple[str, str]:
-    row = _earlier_session(session, name)
-    context_id = await asyncio.to_thread(_last_context, Path(row.records_dir, "trace.jsonl"))
+    if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 10:
+        row = await _earlier_run(session, int(name[1:]))
+    else:
+        row = session.host.journal.find(name)
+    context_id = await asyncio.to_thread(_last_context, row)
     store = store_of(session.host.home, session.manifest)
     if (
         session.manifest.context.record == "off"
@@ -93,22 +109,37 @@ async def _resumed(session: Session, name: str) -> tuple[str, str]:
     return context_id, row.id
 
 
-def _earlier_session(session: Session, name: str) -> Row:
-    """`@N` counts the runs of this capsule that came before this one."""
-    journal, own = session.host.journal, session.log.row
-    if not (name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 10):
-        return journal.find(name)
-    where = "parent IS NULL AND kind = 'agent' AND name = ? AND id != ? AND created_ms <= ?"
-    rows = journal.rows(
-        where, [own.name, own.id, own.created_ms, int(name[1:]) - 1], "number DESC LIMIT 1 OFFSET ?"
-    )
-    if not rows:
-        raise CoveyError(
-            "E-RUN-022", f"no earlier session of {own.name} matches '{name}'", "run without --resume"
-        )
-    return rows[0]
+async def _earlier_run(session: Session, place: int) -> Row:
+    """`@N` counts the runs of this capsule that came before this one and began a task."""
+    own, wanted = session.log.row, place
+    where = "parent IS NULL AND kind = 'agent' AND name = ? AND id != ? AND created_ms <= ? AND number < ?"
+    before = sys.maxsize
+    while rows := session.host.journal.rows(
+        where, [own.name, own.id, own.created_ms, before], "number DESC LIMIT 1"
+    ):
+        (row,) = rows
+        before = row.number or 0
+        wanted -= await asyncio.to_thread(_worked_for, row, session.request)
+        if not wanted:
+            return row
+    message = f"no earlier session of {own.name} matches '@{place}'"
+    raise CoveyError("E-RUN-022", message, "run without --resume, or give it an id from `covey trace list`")
 
 
-def _last_context(trace: Path) -> str | None:
-    contexts = [event.get("context_id") for event in read_events(trace)]
-    return next(filter(None, reversed(contexts)), None)
+def _worked_for(row: Row, request: Request) -> bool:
+    """Projects may share a name. One that is no longer in its place is taken to have moved here."""
+    earlier = msgpack.decode(row.request, type=Request)
+    theirs, ours = os.path.dirname(earlier.manifest), os.path.dirname(request.manifest)
+    same_installed = request.capsule is not None and request.capsule == earlier.capsule
+    return (same_installed or theirs == ours or not os.path.exists(theirs)) and any(_contexts(row))
+
+
+def _last_context(row: Row) -> str | None:
+    return next(reversed(list(_contexts(row))), None)
+
+
+def _contexts(row: Row) -> Iterator[str]:
+    """Of the tasks that a session began."""
+    trace = Path(row.records_dir, "trace.jsonl")
+    events = read_events(trace) if trace.exists() else ()
+    return (event["context_id"] for event in events if event["event_type"] == "task_start")

@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 
 import msgspec
 
 from covey.agent.conversation import Line, encode
-from covey.capsule.manifest import Manifest, RetainMessages
+from covey.capsule.manifest import Manifest
 from covey.home import Home, private_folder
 
 _FILE = "conversation.jsonl"
@@ -55,24 +56,30 @@ class Record:
         """Cut the record to at most `count` messages, so that it starts with one from the user."""
         lines = self.read()
         if len(lines) > count:
-            kept = lines[-count:]
-            start = next((index for index, line in enumerate(kept) if line.role == "user"), len(kept))
             scratch = self.path.with_suffix(f".{os.urandom(4).hex()}")
             scratch.touch(0o600)
-            scratch.write_bytes(b"".join(encode(line) + b"\n" for line in kept[start:]))
+            scratch.write_bytes(b"".join(encode(line) + b"\n" for line in _tail(lines, count)))
             scratch.replace(self.path)
 
 
-def prune(store: Path, context_id: str | None, retain: RetainMessages, now: float) -> None:
-    """Apply `context.retain`: the age to every context of the store, and the count to the one in use."""
-    if retain.max_age_secs is not None:
-        for path in store.glob(f"*/{_FILE}"):
-            with suppress(OSError):  # another launch is pruning too
-                if path.stat().st_mtime < now - retain.max_age_secs:
-                    path.unlink()
-                    path.parent.rmdir()
-    if retain.max_messages is not None and context_id is not None:
-        Record(store, context_id).keep_last(retain.max_messages)
+def expire(store: Path, before: float) -> None:
+    """Remove every conversation of the store that was last written before this Unix time."""
+    for path in store.glob(f"*/{_FILE}"):
+        with suppress(OSError):  # another launch is pruning too
+            if path.stat().st_mtime < before:
+                path.unlink()
+                path.parent.rmdir()
+
+
+def _tail(lines: list[Line], count: int) -> list[Line]:
+    """Whole exchanges if one fits; else the user's last message, and the newest turns after it."""
+    asked = [index for index, line in enumerate(lines) if line.role == "user"]
+    if not asked:
+        return []
+    oldest = len(lines) - count
+    if asked[-1] >= oldest:
+        return lines[next(index for index in asked if index >= oldest) :]
+    return [lines[asked[-1]], *dropwhile(lambda line: line.role == "tool", lines[oldest + 1 :])]
 
 
 def _segment(name: str) -> str:

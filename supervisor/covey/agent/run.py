@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from covey.agent import delegation, launch, record
+from covey.agent import delegation, launch
 from covey.agent.agent import Agent
 from covey.agent.background import Background
 from covey.agent.builtins import add_builtins
@@ -38,9 +37,6 @@ async def stage(session: Session) -> None:
             "warning: with `context.record: off`, a threaded conversation has no history to load"
         )
     context_id, resumed_from = await launch.context_of(session)
-    if manifest.context.retain is not None and not session.resumed:
-        store = record.store_of(session.host.home, manifest)
-        await asyncio.to_thread(record.prune, store, context_id, manifest.context.retain, time.time())
     session.facts |= _facts(agent) | {"context_id": context_id, "resumed_from": resumed_from}
     await launch.queue_task(session, context_id)
     session.on_end.append(agent.tell_of_end)

@@ -64,6 +64,8 @@ def run(
       covey run reviewer --task task.md --deadline 600
       covey run --resume --task "Now update the changelog" --workdir .
     """
+    if launch["resume"] == "":
+        raise click.UsageError("--resume was given an empty session; leave the value out for the newest")
     if launch["resume"] is not None and launch["context_id"] is not None:
         raise click.UsageError("--resume and --context cannot be used together")
     if (launch["installed"] is None) != (launch["capsule_version"] is None):
