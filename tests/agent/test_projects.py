@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from covey.documents import read_document
+from covey.documents import parse_document, read_document
 from covey.stub.running import StubThread
 from covey.stub.script import Script
 from support.waiting import events
@@ -54,3 +54,18 @@ def test_the_review_example_fans_out_is_refused_a_command_and_is_reopened_once(w
     assert [event["hook_name"] for event in events(outcome, "call_denied")] == ["guard"]
     assert [event["hook_name"] for event in events(outcome, "task_reopened")] == ["second-look"]
     assert (folder / "code/users.py").exists()
+
+
+def test_an_example_takes_the_name_that_is_given_and_reports_the_one_it_has(covey, project):
+    assert covey.json("new", "repair", "fixer")["name"] == "repair"
+    assert covey.json("new", "repair", "--name", "123")["name"] == "123"
+    assert read_document(project() / "repair/murmur.yaml", dict)["name"] == "123"
+
+
+def test_the_advice_for_a_new_hook_can_be_pasted(covey):
+    advice = covey("new", "hook", "a, b", "--name", "123").stdout.splitlines()[-1]
+    assert parse_document(advice, "advice") == [{"name": "123", "runtime": "hook", "source": "a, b"}]
+
+
+def test_a_folder_that_no_run_could_use_is_refused(covey):
+    assert "is not UTF-8" in covey("new", "plan", "a\udcff", "--json", code=1).stderr

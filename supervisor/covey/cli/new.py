@@ -1,5 +1,6 @@
 """`covey new`."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -14,14 +15,14 @@ _EXAMPLES = ("repair", "review")
 _LEFT_BY_RUNS = {"__pycache__", "workdir", ".murmur"}
 _HOOK_ADVICE = """To use it, list it under `artifacts:` in a capsule's murmur.yaml:
 
-    - {{name: {name}, runtime: hook, source: {folder}}}
+    - {{name: "{name}", runtime: hook, source: {folder}}}
 """
 
 
 @click.command()
 @click.argument("kind", type=click.Choice(["agent", "tool", "hook", "plan", *_EXAMPLES]))
 @click.argument("folder", metavar="[DIR]", type=PATH, required=False)
-@click.option("--name", help="The name in its manifest.  [default: that of DIR]")
+@click.option("--name", help="The name in its manifest.  [default: that of DIR, or an example's own]")
 @json_option
 def new(kind: str, folder: Path | None, name: str | None, as_json: bool) -> None:
     """Write a project that runs into DIR. No file is overwritten.
@@ -39,9 +40,15 @@ def new(kind: str, folder: Path | None, name: str | None, as_json: bool) -> None
       covey new tool word-count
     """
     folder = folder or Path(kind if kind in _EXAMPLES else f"my-{kind}")
-    name = _checked(name or _name_from(folder, kind))
-    source = shipped("config") / ("examples" if kind in _EXAMPLES else "templates") / kind
-    files = _files(source, name)
+    try:
+        str(folder.absolute()).encode()
+    except UnicodeEncodeError as error:
+        raise CoveyError("E-IO-003", f"{error.object!r} is not UTF-8", "name another folder") from error
+    if kind in _EXAMPLES:
+        name, files = _example(kind, name)
+    else:
+        name = _checked(name or _name_from(folder, kind))
+        files = _files(shipped("config") / "templates" / kind, name)
     if taken := next(
         (path for path in files if (folder / path).exists() or (folder / path).is_symlink()), None
     ):
@@ -53,8 +60,19 @@ def new(kind: str, folder: Path | None, name: str | None, as_json: bool) -> None
         say_json({"kind": kind, "name": name, "folder": str(folder.absolute()), "files": list(files)})
         return
     say(f"Wrote {folder}: {', '.join(files)}\n")
-    advice = files.get("README.md") or _HOOK_ADVICE.format(name=name, folder=folder)
+    advice = files.get("README.md") or _HOOK_ADVICE.format(
+        name=name, folder=json.dumps(str(folder), ensure_ascii=False)
+    )
     say(advice.replace("    covey ", f"    cd {shlex.quote(str(folder))}\n    covey ", 1).rstrip())
+
+
+def _example(kind: str, name: str | None) -> tuple[str, dict[str, str]]:
+    """Its name and files. It runs where it is shipped too, so its manifest starts with a real name."""
+    files = _files(shipped("config") / "examples" / kind, kind)
+    first, rest = files["murmur.yaml"].split("\n", 1)
+    if name:
+        files["murmur.yaml"] = f'name: "{_checked(name)}"\n{rest}'
+    return name or first.removeprefix("name: "), files
 
 
 def _name_from(folder: Path, kind: str) -> str:
