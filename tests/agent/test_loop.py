@@ -205,3 +205,12 @@ def test_a_slow_command_goes_to_the_background_to_be_awaited_or_stopped(agent, s
     assert "it was stopped" in model.asked[4].last
     assert [event["work_id"] for event in events(outcome, "shell_detached")] == works
     assert [only(outcome, kind)["work_id"] for kind in ("shell_completed", "shell_abandoned")] == works
+
+
+def test_retries_are_shown_and_the_failure_says_why_they_stopped(agent, stub, supervisor):
+    faults = [{"status": 529, "message": "busy\nnow"}, {"status": 429, "retry_after_secs": 300}]
+    started = agent.submit(stub(faults=faults))
+    updates = list(supervisor.watch(started.session_id))
+    (line,) = (line for update in updates for line in update.lines)
+    assert line.startswith("the model call failed (HTTP 529: busy now); retry 1 of 6 in ")
+    assert "inference.retry.max_delay_ms" in updates[-1].session.error.message

@@ -191,3 +191,9 @@ def test_events_do_not_depend_on_line_endings_or_packets(newline, size):
     parser = EventParser()
     events = [data for at in range(0, len(stream), size) for data in parser.feed(stream[at : at + size])]
     assert events == [b"one\ntwo", b"3"]
+
+
+def test_a_refusal_is_a_failure_and_not_the_answer():
+    with pytest.raises(SetbackError) as raised:
+        read("openai", chunks({"delta": {"refusal": "I cannot."}}, {"finish_reason": "stop"}))
+    assert raised.value.setback.failure.error == "the provider declined to answer (I cannot.)"

@@ -134,6 +134,11 @@ class Meter:
             fields = _given(structs.asdict(retry))
             fields["charged_tokens"] = reservations[0].tokens if fields.pop("lost") else 0
             self._trace("inference_retry", place, fields)
+            if self._session.parent is None:
+                self._session.feed.note(
+                    f"the model call failed ({retry.error}); retry {retry.attempt} of {retry.max_retries}"
+                    f" in {retry.delay_ms / 1000:.1f} s"
+                )
             if retry.lost:
                 lost = reservations.pop()
                 self._budget.settle(lost.number, lost.tokens)

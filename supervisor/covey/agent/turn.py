@@ -17,6 +17,12 @@ from covey_workers.hook import contract as events
 if TYPE_CHECKING:
     from covey.agent.loop import TaskRun
 
+_GAVE_UP: dict[str | None, str] = {
+    "max_retries": " (inference.retry.max_retries is spent)",
+    "retry_after": " (the provider asks for a longer wait than inference.retry.max_delay_ms)",
+    "deadline": " (a retry would come after the deadline)",
+}
+
 
 class CompactionError(CoveyError):
     """The hook that was to shrink the context failed, so the task cannot go on."""
@@ -48,7 +54,7 @@ async def infer(run: TaskRun) -> None:
     if isinstance(outcome, Answered):
         await _take(run, number, outcome)
     elif isinstance(outcome, Failure):
-        progress.reason = outcome.error
+        progress.reason = outcome.error + _GAVE_UP.get(outcome.retry_stopped, "")
         run.advance(Failed("driver_error" if outcome.error_code == "driver_failed" else outcome.error_code))
     else:
         progress.reason = str(outcome)

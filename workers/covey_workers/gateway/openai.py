@@ -153,6 +153,7 @@ class _Reader:
         self.over = False
         self._emit = emit
         self._text: list[str] = []
+        self._refusal: list[str] = []
         self._thinking: list[str] = []
         self._thinking_field = ""
         self._calls: list[_Growing] = []
@@ -180,8 +181,8 @@ class _Reader:
     def reply(self) -> Reply | None:
         if self._finish_reason is None:
             return None
-        if self._finish_reason == "content_filter":
-            raise drivers.declined(self._finish_reason)
+        if self._finish_reason == "content_filter" or self._refusal:
+            raise drivers.declined(" ".join("".join(self._refusal).split()) or self._finish_reason)
         if self._finish_reason not in ("stop", "tool_calls", "length"):
             raise drivers.unsupported(self._finish_reason)
         content = [text_block("".join(self._text))] if self._text else []
@@ -202,7 +203,9 @@ class _Reader:
             self._thinking_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             if self._emit:
                 self._emit(Chunk("thinking", thought))
-        if text := delta.content or delta.refusal:
+        if delta.refusal:
+            self._refusal.append(delta.refusal)
+        if text := delta.content:
             self._text.append(text)
             if self._emit:
                 self._emit(Chunk("text", text))

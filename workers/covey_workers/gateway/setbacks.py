@@ -79,4 +79,4 @@ def retry_after_ms(headers: Mapping[str, str], now: float) -> int | None:
 def _message(error: Any) -> str:
     while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
         error = inner
-    return error if isinstance(error, str) else msgspec.json.encode(error).decode()
+    return " ".join(error.split()) if isinstance(error, str) else msgspec.json.encode(error).decode()
