@@ -4,6 +4,8 @@ A session becomes a process. Whatever took time becomes a slice, and any other e
 """
 
 import heapq
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -50,9 +52,10 @@ class _Slice(Struct, gc=False):
 def export(trace_paths: Iterable[Path]) -> bytes:
     """One document for all the traces, on one time axis."""
     encode, parts = msgspec.json.Encoder().encode, []
-    for pid, path in enumerate(trace_paths, 1):
+    ids = itertools.count(1)  # one series, as on Linux: Perfetto finds a thread to name by its tid alone
+    for path in trace_paths:
         try:
-            parts += [encode(event) for event in _process(pid, Path(path))]
+            parts += [encode(event) for event in _process(Path(path), ids)]
         except (KeyError, TypeError) as error:
             hint = "`covey trace verify` says what was changed"
             raise CoveyError(
@@ -61,26 +64,35 @@ def export(trace_paths: Iterable[Path]) -> bytes:
     return b'{"displayTimeUnit":"ms","traceEvents":[\n' + b",\n".join(parts) + b"\n]}\n"
 
 
-def _process(pid: int, path: Path) -> Iterator[dict[str, Any]]:
-    threads: dict[str, int] = {}
-    name = path.parent.name
+def _process(path: Path, ids: Iterator[int]) -> Iterator[dict[str, Any]]:
+    """Perfetto stacks slices of no length that share a time, and drops those past a depth of 512. A trace counts
+    milliseconds, so each slice gets at least a microsecond of its own."""
+    threads: dict[str, int] = defaultdict(ids.__next__)
+    free_at: dict[str, int] = {}
+    pid, name = next(ids), path.parent.name
     for track, piece in _tracks(list(_slices(read_events(path)))):
-        place = {"pid": pid, "tid": threads.setdefault(track, len(threads) + 1), "ts": piece.began * 1000}
-        length = (piece.ended - piece.began) * 1000
+        began = max(piece.began * 1000, free_at.get(track, 0))
+        free_at[track] = max(piece.ended * 1000, began + 1)
+        place, length = {"pid": pid, "tid": threads[track], "ts": began}, free_at[track] - began
         shape = {"ph": "i", "s": "t"} if piece.group == "event" else {"ph": "X", "dur": length}
         yield {"name": piece.name, "cat": piece.group, **shape, **place, "args": piece.args}
         if piece.group == "session":
             name = f"{piece.name} {path.parent.name}"
-    yield {"name": "process_name", "ph": "M", "pid": pid, "tid": 0, "args": {"name": name}}
+    yield {"name": "process_name", "ph": "M", "pid": pid, "tid": pid, "args": {"name": name}}
     for track, tid in threads.items():
         yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": track}}
 
 
 def _slices(events: Iterable[Event]) -> Iterator[_Slice]:
     opened: dict[tuple[str, Any], Event] = {}
+    session: Event = {}
     before = now = 0
     for event in events:
         kind, before, now = event["event_type"], now or event["timestamp"], event["timestamp"]
+        if kind == "session_start":
+            session = event
+        elif kind == "session_resumed":  # one that had ended gets a second slice
+            opened.setdefault(_key("session_start", session), session | {"timestamp": now})
         if kind in _PAIRS:
             opened[_key(kind, event)] = event
         elif (
