@@ -128,6 +128,16 @@ def test_the_dashboard_shows_a_tree_its_budgets_and_its_plan_and_keeps_markup_as
     assert all(url.startswith(address.partition("?")[0]) for url in tab.requests)
 
 
+def test_a_resumed_plan_keeps_the_steps_that_had_succeeded(supervisor, project, tab):
+    steps = [{"id": "first", "shell": "echo"}, {"id": "find", "shell": "ls file", "depends_on": ["first"]}]
+    failed = supervisor.submit(project(wat.capsule(capabilities=SHELL)), plan={"id": "p", "steps": steps})
+    tab.page.goto(address_of(supervisor))
+    tab.page.wait_for_selector("#detail-head:has-text('failed')")
+    Path(failed.workdir, "file").touch()
+    supervisor.resume(failed.session_id)
+    tab.page.wait_for_selector("#plan-head:has-text('2 success')")
+
+
 def test_the_buttons_restart_a_worker_and_cancel_a_session_of_a_real_daemon(covey, project, daemon, tab):
     client = daemon.start()
     session = client.submit(project(wat.capsule(capabilities=SHELL)), plan=NAP).session_id

@@ -1,7 +1,12 @@
 """The order in which sessions are listed."""
 
+from contextlib import closing
+
+from msgspec.structs import astuple
+
+from covey.dashboard.ended import ended
 from covey.dashboard.tree import branches, matching
-from covey.records.journal import Row
+from covey.records.journal import Journal, Row
 
 
 def row(name, parent=None, status=None):
@@ -22,3 +27,17 @@ def test_a_folded_session_hides_its_descendants():
 
 def test_a_search_keeps_the_ancestors_of_what_it_finds():
     assert [found.id for found in matching(ROWS, {"leaf": "queued"}, "Queued")] == ["leaf", "b", "root"]
+
+
+def test_a_wide_fan_out_hides_neither_its_root_nor_older_roots_and_a_search_reaches_them_all(tmp_path):
+    rows = [row("oldest", None, "ok"), row("older", None, "ok"), row("root", None, "ok")]
+    rows += [row(f"kid{index}", "root", "ok" if index else "failed") for index in range(5)]
+    with closing(Journal(tmp_path / "journal")) as journal:
+        for one in rows:
+            journal.db.execute(f"INSERT INTO sessions VALUES (NULL{', ?' * 14})", astuple(one)[1:])
+
+    def listed(wanted):
+        return [found.id for found in ended(tmp_path / "journal", wanted, 2)]
+
+    assert listed("") == ["kid4", "kid3", "root", "older"]
+    assert (listed("Failed"), listed("oldest"), listed("%'")) == (["kid0", "root"], ["oldest"], [])

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta, Struct, msgpack, structs
 
 from covey.budget.budget import usage
-from covey.daemon import census, history
+from covey.daemon import census
+from covey.daemon.recovery import held_state
 from covey.daemon.views import WorkerInfo
 from covey.dashboard import tree
+from covey.dashboard.ended import ended
 from covey.ids import now_ms
 from covey.plan.live import LivePlans
 from covey.plan.report import StepResult
@@ -51,7 +53,7 @@ class Views:
 
     async def overview(self, window: Window) -> dict[str, Any]:
         await self._sample_memory()
-        listed = list(tree.branches(self._rows(window.find), set(window.folded.split(","))))
+        listed = list(tree.branches(await self._rows(window.find.strip()), set(window.folded.split(","))))
         workers = sorted(
             self._host.pool.workers.values(), key=lambda worker: -(self._memory.get(worker.id) or 0) >> 20
         )
@@ -104,19 +106,23 @@ class Views:
         path = Path(self._host.journal.find(session).records_dir, "trace.jsonl")
         return await asyncio.to_thread(_lines_from, path, offset)
 
-    def _rows(self, wanted: str) -> list[Row]:
-        """Sessions that run, newest first; then those that wait their turn; then the last to have ended."""
+    async def _rows(self, wanted: str) -> list[Row]:
+        """Sessions that run, newest first; then those that wait their turn; then the newest that have ended."""
         host = self._host
         begun = [session for session in reversed(host.sessions.values()) if session.state != "queued"]
         queued = (session for session in host.sessions.values() if session.state == "queued")
         live = [*begun, *itertools.islice(queued, _QUEUED_LISTED)]
-        rows = [session.log.row for session in live]
-        rows += [host.journal.find(held) for held in itertools.islice(host.recovery.held, _ENDED_LISTED)]
-        rows += history.briefs(host.journal, "status IS NOT NULL", "number DESC", _ENDED_LISTED)
-        rows = list({row.id: row for row in rows}.values())
+        held = dict(itertools.islice(host.recovery.held.items(), _ENDED_LISTED))
+        rows = {session.id: session.log.row for session in live} | {
+            one: host.journal.find(one) for one in held
+        }
+        for row in await asyncio.to_thread(ended, host.home.journal, wanted, _ENDED_LISTED):
+            rows.setdefault(row.id, row)
         if not wanted:
-            return rows
-        return tree.matching(rows, {session.id: census.live_state(session) for session in live}, wanted)
+            return list(rows.values())
+        states = {session.id: census.live_state(session) for session in live}
+        states |= {one: held_state(problem) for one, problem in held.items()}
+        return tree.matching(list(rows.values()), states, wanted)
 
     def _session(self, row: Row) -> dict[str, Any]:
         live = self._host.sessions.get(row.id)

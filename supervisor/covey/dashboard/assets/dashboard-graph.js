@@ -65,6 +65,11 @@ class PlanGraph {
     else step.state = "running";
   }
 
+  /** A plan that is resumed keeps its successes, and the trace does not repeat them. */
+  inherit(earlier) {
+    for (const { state, end } of earlier.steps) if (state === "success") this.apply(end);
+  }
+
   counts() {
     const counts = Object.fromEntries(Object.keys(STEP_TONES).map((state) => [state, 0]));
     for (const step of this.steps) counts[step.state] += 1;

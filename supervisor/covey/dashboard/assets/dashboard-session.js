@@ -17,21 +17,21 @@ const captioned = (texts) => Object.entries(texts).flatMap(([name, text]) => [el
 
 class SessionView {
   constructor(id) {
-    Object.assign(this, { id, offset: 0, graph: null, step: null, over: false });
+    Object.assign(this, { id, offset: 0, graph: null, step: null, endedMs: null });
     for (const part of ["detail-head", "texts", "step", "log"]) $(part).replaceChildren();
     [$("unchosen").hidden, $("detail").hidden, $("plan").hidden] = [true, false, true];
   }
 
-  /** `listed` is its row in the list, if it is on screen. Nothing is asked about a session that has ended. */
+  /** `listed` is its row in the list, if it is on screen. Nothing is asked about a session that has ended, unless it is resumed. */
   async refresh(listed) {
-    if (this.busy || (this.over && (listed?.state ?? "ended") === "ended")) return;
+    if (this.busy || (this.endedMs && (!listed || listed.ended_ms === this.endedMs))) return;
     this.busy = true;
     try {
       const detail = await (await ask(`sessions/${this.id}`)).json();
       if (this !== view) return;
       this.showDetail(detail);
       await this.readTrace();
-      this.over = detail.state === "ended";
+      this.endedMs = detail.state === "ended" ? detail.ended_ms : null;
     } finally {
       this.busy = false;
     }
@@ -57,8 +57,13 @@ class SessionView {
   }
 
   take(event) {
-    if (event.event_type === "plan_start") [this.graph, this.step, this.plan] = [new PlanGraph(event), null, event.event_id];
-    else if (event.parent_id === this.plan) this.graph.apply(event);
+    if (event.event_type === "session_resumed" && event.rerun) this.earlier = this.graph;
+    else if (event.event_type === "plan_start") {
+      [this.graph, this.step, this.plan] = [new PlanGraph(event), null, event.event_id];
+      if (this.earlier?.name === this.graph.name) this.graph.inherit(this.earlier);
+      this.earlier = null;
+      $("step").replaceChildren();
+    } else if (event.parent_id === this.plan) this.graph.apply(event);
   }
 
   showLog(events) {

@@ -61,9 +61,11 @@ function showCharts() {
   const latencies = percentiles.map(([name, colour]) => curve(name, colour, series.latency.map(([at, spread]) => [at, spread[name]])));
   lines("latency", latencies, timeAxis(), { left: unit("ms"), plugins });
   const held = [curve("memory", "violet", series.memory, { fill: true }), curve("workers", "blue", series.workers, { yAxisID: "right" })];
-  lines("memory", held, timeAxis(), { left: unit("MB"), right: unit("workers"), plugins });
+  lines("memory", held, timeAxis(), { left: unit("MB"), right: { ...unit("workers"), ticks: { maxTicksLimit: 5, precision: 0 } }, plugins });
   const cores = { ...unit("% of one core"), suggestedMax: 100 * results.cores, grace: 0 };
-  lines("cpu", [curve("supervisor and workers", "amber", series.cpu, { fill: true })], timeAxis(), { left: cores, plugins });
+  // Each point is the mean since the one before, so it is drawn back to that.
+  const used = [[0, series.cpu[0][1]], ...series.cpu];
+  lines("cpu", [curve("supervisor and workers", "amber", used, { fill: true, stepped: "after", pointRadius: 0 })], timeAxis(), { left: cores, plugins });
   timeline(series, timeAxis());
 }
 
