@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PLAIN_EVERY_SECS = 5
 _BAR_AFTER_SECS = 0.2  # a short run is over before Rich has been imported
+_ECHO_SECS = 0.1  # timeout(1) sends its signal twice: to the process, then to its group
 
 
 def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] | None = None) -> Outcome:
@@ -38,12 +39,20 @@ def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] |
 @contextmanager
 def caught_signals() -> Iterator[list[int]]:
     caught: list[int] = []
+    deaf_until = 0.0
+
+    def catch(number: int, _: object) -> None:
+        nonlocal deaf_until
+        if (now := time.monotonic()) >= deaf_until:
+            deaf_until = now + _ECHO_SECS
+            caught.append(number)
+
     numbers = [
         number
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
     ]
-    before = [signal.signal(number, lambda number, _: caught.append(number)) for number in numbers]
+    before = [signal.signal(number, catch) for number in numbers]
     try:
         yield caught
     finally:
