@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import random
 import sys
@@ -156,7 +155,6 @@ def loadtest(**given: Any) -> None:
 
     subject, load = _subject(given), _load(given)
     baseline = _baseline(given["baseline"], load)
-    gc.set_threshold(50_000)  # as in `covey run`, so that the figures hold for it
     with caught_signals() as caught, ExitStack() as stack:
         progress = Progress(stack)
 
