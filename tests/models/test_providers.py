@@ -266,9 +266,3 @@ def test_https_needs_a_certificate_that_is_trusted(server, run, tmp_path):
     untrusted = failure(run(manifest, {"SSL_CERT_FILE": ""}))
     assert ("certificate" in untrusted["error"], "attempts" in untrusted) == (True, False)
     assert run(manifest, {"SSL_CERT_FILE": str(file)}).result == "done"
-
-
-def test_a_configured_header_replaces_the_drivers_own_in_any_case(stub, run):
-    model, config = stub(), {"headers": {"Anthropic-Version": "2099-01-01"}}
-    run(model.manifest(inference={"driver": {"artifact": "covey/anthropic", "config": config}}))
-    assert model.exchanges[0].headers.getall("anthropic-version") == ["2099-01-01"]

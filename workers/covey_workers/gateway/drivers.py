@@ -60,8 +60,7 @@ def read_options(config: Mapping[str, Any]) -> Options:
     """A key that the driver does not read itself is a parameter for the provider."""
     options = msgspec.convert(config, Options)
     others = {key: value for key, value in config.items() if key not in Options.__struct_fields__}
-    headers = {name.lower(): value for name, value in options.headers.items()}
-    return msgspec.structs.replace(options, headers=headers, params=others | options.params)
+    return msgspec.structs.replace(options, params=others | options.params)
 
 
 def sent_name(name: str) -> str:
