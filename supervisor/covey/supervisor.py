@@ -151,10 +151,10 @@ class Supervisor(LoopActor):
             and parent.root.id not in self.changes_accepted
         ):
             raise changed_error(row, capsule.path)
-        row.owner = self.owners.me
+        row.owner, had_ended = self.owners.me, row.status is not None
         seal_path(Path(row.records_dir, "trace.jsonl")).unlink(missing_ok=True)
         session = self._start(row, msgpack.decode(row.request, type=Request), capsule, environ, parent)
-        if session.rerun:
+        if had_ended:
             session.log.put(CANCEL_ASKED, False)
         elif session.log.recall(CANCEL_ASKED, bool):
             session.cancel()
@@ -171,11 +171,15 @@ class Supervisor(LoopActor):
     def forget(self, session: Session) -> None:
         del self.sessions[session.id]
         self.changes_accepted.discard(session.id)
-        if session.resumed and session.log.row.status is not None:
-            try:
-                self.recovery.close_out_children(session.log.row)
-            except (CoveyError, OSError) as error:
-                logger.warning("cannot end the children of %s: %s", session.id, error)
+        if (row := session.log.row).status is None:
+            return
+        try:
+            if session.resumed or session.root.children.descendants:
+                self.recovery.close_out_children(row)
+            if session.resumed:
+                self.recovery.remove_leavings(row)
+        except (CoveyError, OSError) as error:
+            logger.warning("cannot clear up after %s: %s", session.id, error)
 
     def fail(self, error: BaseException) -> None:
         logger.error("a worker that serves the whole host met a fault in Covey", exc_info=error)

@@ -1,6 +1,7 @@
 """What becomes of sessions whose supervisor dies."""
 
 import os
+import shutil
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from covey import Covey, CoveyError
+from covey import Covey, CoveyError, Settings
 from covey.records.verify import verify_trace
+from covey.settings import SessionSettings
+from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
 from support.stub import call
 from support.waiting import events, eventually, gone
@@ -207,3 +210,64 @@ def test_a_last_journal_record_cut_in_half_loses_only_that_record(daemon, shell,
     assert verifies(outcome, home)
     with closing(sqlite3.connect(home.journal)) as journal:
         assert journal.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+@pytest.mark.parametrize("parked_while", ["queued", "running"])
+def test_a_rerun_outlasts_its_supervisor_and_happens_once(home, shell, work, parked_while):
+    steps = plan(
+        bash("one", "echo one >> ran; false", on_error="continue"),
+        bash(
+            "two", f"[ -e mended ] && echo two >> ran && {until('go')}", depends_on=["one"], idempotent=True
+        ),
+    )
+    with Covey(home, settings=Settings(SessionSettings(slots=1))) as first:
+        session = first.run(shell, plan=steps, workdir=work).session_id
+        (work / "mended").touch()
+        if parked_while == "queued":
+            first.submit(shell, plan=plan(bash("a", "sleep 600")))
+        first.resume(session)
+        eventually(lambda: parked_while == "queued" or "two" in lines(work / "ran"))
+        first.drain(0, park=True)
+    (work / "go").touch()
+    with Covey(home) as second:
+        outcome = second.wait(second.resume(session).session_id)
+    assert outcome.report.step("two").status == "success"
+    assert lines(work / "ran").count("one") == 2
+    assert [each["rerun"] for each in events(outcome, "session_resumed")].count(True) == 1
+
+
+@pytest.mark.parametrize("damage", ["cut", "removed"])
+def test_a_rerun_does_not_seal_over_a_damaged_trace(supervisor, shell, work, home, damage):
+    failed = supervisor.run(shell, plan=plan(bash("a", "[ -e mended ]")), workdir=work)
+    trace = Path(failed.records_dir, "trace.jsonl")
+    trace.write_bytes(trace.read_bytes().splitlines(keepends=True)[0])
+    if damage == "removed":
+        shutil.rmtree(failed.records_dir)
+    (work / "mended").touch()
+    assert supervisor.wait(supervisor.resume("@1").session_id).status == "ok"
+    assert "did not verify when" in verify_trace(trace, home).problem
+
+
+def test_a_child_whose_records_failed_does_not_outlast_its_parent(supervisor, project, work):
+    async def fill_disk(host):
+        (child,) = host.sessions[root.session_id].children.live.values()
+        child.trace.close()
+        child.trace.path = Path("/dev/full")
+        child.trace.event("note", child.event_id, {})
+
+    child = {"name": "child", "runtime": "capsule", "source": "child"}
+    parent = wat.capsule(artifacts=[child], capabilities={"spawn": {"allow": ["child"]}})
+    folder = project(parent | wat.capsule("child", script=wat.script_holding(), folder="child"))
+    root = supervisor.submit(folder, plan=plan({"id": "a", "capsule": "child", "input": "go"}))
+    eventually(lambda: list(Path(root.records_dir).glob("children/*/started")))
+    supervisor.embedded.run(fill_disk)
+    assert supervisor.wait(root.session_id).status == "failed"
+    assert supervisor.sessions() == []
+
+
+def test_cancelling_a_killed_session_removes_its_runtime_folder(daemon, shell, work, home, supervisor):
+    session = daemon.start().submit(shell, plan=THREE_STEPS, workdir=work).session_id
+    eventually(lambda: len(lines(work / "ran")) == 2)
+    daemon.kill()
+    assert supervisor.cancel(session).status == "canceled"
+    assert not list(home.root.glob("sessions/*"))

@@ -1,5 +1,6 @@
 """The journal, the trace and its seal."""
 
+import shutil
 import sqlite3
 import uuid
 from contextlib import closing
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from covey import Covey, CoveyError
 from covey.ids import EventIds, new_id, now_ms
 from covey.records.journal import FORMAT, Journal, Row
+from covey.records.read import read_events
 from covey.records.recorder import Log, Recorder
 from covey.records.verify import verify_trace
 from support.plans import bash
@@ -92,3 +94,19 @@ def test_a_seal_that_is_missing_or_made_with_another_key_does_not_verify(run, ho
     assert "not made with the key" in verify_trace(path, home).problem
     path.with_name("trace.jsonl.seal").unlink()
     assert "missing" in verify_trace(path, home).problem
+
+
+def test_the_sealed_trace_of_another_session_does_not_verify_in_its_place(run, covey):
+    good, bad = run(bash("true")), run(bash("false"))
+    shutil.copytree(good.records_dir, bad.records_dir, dirs_exist_ok=True)
+    assert good.session_id in covey.json("trace", "verify", bad.session_id, code=1)["problem"]
+
+
+def test_an_odd_work_folder_or_line_is_no_traceback(run, home):
+    path = Path(run(bash("true")).records_dir, "trace.jsonl")
+    with closing(Journal(home.journal)) as journal:
+        assert [len(journal.newest(9, workdir=Path(place))) for place in ("/", "/\udcff")] == [1, 0]
+    for line in ('{"event_type": "note"}', '{"event_type": [], "timestamp": 1}'):
+        path.write_text(line + "\n")
+        with pytest.raises(CoveyError, match="line 1 is not an event"):
+            list(read_events(path))

@@ -114,7 +114,8 @@ def verify(session: str, workdir: Path | None, as_json: bool) -> None:
     from covey.records.verify import verify_trace
 
     path, row = _locate(session, workdir)
-    verdict = verify_trace(path, Home.find(), finished=row is None or row.status is not None)
+    finished = row is None or row.status is not None
+    verdict = verify_trace(path, Home.find(), finished, of=None if row is None else row.id)
     if as_json:
         say_json(verdict)
     elif verdict.ok:
@@ -205,7 +206,11 @@ def _locate(session: str, workdir: Path | None) -> tuple[Path, Row | None]:
         return path / "trace.jsonl" if path.is_dir() else path, None
     with closing(_journal()) as journal:
         row = journal.find(session, workdir)
-    return Path(row.records_dir, "trace.jsonl"), row
+    path = Path(row.records_dir, "trace.jsonl")
+    if row.status is None and not path.exists():
+        hint = f"`covey logs -f {row.id}` waits for its events"
+        raise CoveyError("E-IO-001", f"{row.id} has not started, so it has no trace yet", hint)
+    return path, row
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import shutil
 import sqlite3
 from collections.abc import Mapping
 from functools import partial
@@ -16,11 +17,13 @@ from covey.daemon import intake, variables
 from covey.daemon.intake import Loaded
 from covey.daemon.pacing import paced
 from covey.errors import CoveyError
-from covey.home import private_folder
+from covey.home import Home, private_folder
 from covey.ids import now_ms
 from covey.records.journal import Row
 from covey.records.recorder import Log
+from covey.records.verify import verify_trace
 from covey.session.model import Ending, Problem, Request
+from covey.session.paths import Paths
 
 if TYPE_CHECKING:
     from covey.session.session import Session
@@ -75,17 +78,24 @@ class Recovery:
         """Carry on one root, or try again what failed in one that has ended."""
         _check_resumable(row)
         await self._host.peers.bury()
+        rerun = row.status is not None
+        damaged = rerun and not await asyncio.to_thread(_verifies, row, self._host.home)
         # Mending the capsule is the usual reason for a rerun, so there a warning is enough.
-        return self._take_over(row, await self._load(row, environ), accept_changes or row.status is not None)
+        session = self._take_over(row, await self._load(row, environ), accept_changes or rerun)
+        if damaged:
+            session.log.distrust()
+            session.feed.warn(
+                f"warning: the trace of {row.id} does not verify, and a rerun will not mend that"
+            )
+        return session
 
     def close_out(self, row: Row, ending: Ending) -> None:
         """End a session that no supervisor runs, and its descendants. Its capsule need not exist any more."""
         self._claim(row)
         self.held.pop(row.id, None)
         self.close_out_children(row)
+        self.remove_leavings(row)
         host = self._host
-        for token in host.home.root.glob(f"a2a/{row.id}.*"):
-            token.unlink(missing_ok=True)
         private_folder(Path(row.records_dir))
         row.owner = host.owners.me
         failures: list[CoveyError] = []
@@ -101,10 +111,19 @@ class Recovery:
             raise failures[0]
 
     def close_out_children(self, parent: Row) -> None:
-        """Those that a resumed parent never came back to."""
+        """Those that a resumed parent never came back to, or whose own ending could not be recorded."""
         for child in self._host.journal.rows("parent = ? AND status IS NULL", [parent.id]):
             if self.is_orphan(child):
                 self.close_out(child, Ending("canceled"))
+
+    def remove_leavings(self, row: Row) -> None:
+        """The tokens and runtime folder of an earlier life, which had no chance to remove them."""
+        home = self._host.home
+        if row.kind == "agent" and row.parent is None:
+            for token in home.root.glob(f"a2a/{row.id}.*"):
+                token.unlink(missing_ok=True)
+        runtime = Paths.of(home, row.id, row.workdir, row.records_dir).runtime
+        shutil.rmtree(runtime.parent, ignore_errors=True)
 
     async def _resume_or_hold(self, row: Row, environ: Mapping[str, str], loads: dict[bytes, Loaded]) -> None:
         try:
@@ -171,6 +190,11 @@ def held_state(problem: Problem) -> str:
 def changed_error(row: Row, manifest: Path) -> CoveyError:
     message = f"{manifest} or one of its artifacts has changed since {row.id} began"
     return CoveyError(CHANGED, message, "undo the change and `covey resume`, or add --accept-changes")
+
+
+def _verifies(row: Row, home: Home) -> bool:
+    trace = Path(row.records_dir, "trace.jsonl")
+    return trace.exists() and verify_trace(trace, home, of=row.id).ok
 
 
 def _check_resumable(row: Row) -> None:

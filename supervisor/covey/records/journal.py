@@ -108,12 +108,12 @@ class Journal:
     ) -> list[Row]:
         """Roots, or all sessions; with `workdir`, only those that worked in it or beneath it."""
         where = "(? OR parent IS NULL) AND instr(workdir || '/', ?) = 1"
-        prefix = "/" if workdir is None else f"{workdir.resolve()}/"
+        prefix = "/" if workdir is None else _encodable(f"{workdir.resolve()}".rstrip("/") + "/")
         return self.rows(where, [children, prefix, count, skip], "number DESC LIMIT ? OFFSET ?")
 
     def find(self, name: str, workdir: Path | None = None) -> Row:
         """The session that `name` stands for: an id, a unique suffix, or `@N` for the Nth newest root."""
-        name = name.encode(errors="backslashreplace").decode()
+        name = _encodable(name)
         if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 18:
             found = self.newest(1, int(name[1:]) - 1, workdir)
         else:
@@ -157,6 +157,10 @@ class Journal:
                     for statement in _SCHEMA:
                         self.db.execute(statement)
         return self._format()
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def log_range(row: Row) -> tuple[int, int]:

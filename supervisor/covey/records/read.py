@@ -37,7 +37,8 @@ def parse_event(line: bytes, path: Path, number: int) -> Event:
         event = _decode(line)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         event = {"cause": error}
-    if "event_type" not in event:
-        message = f"{path}: line {number} is not an event: {event.get('cause', 'it has no event_type')}"
+    if not isinstance(event.get("event_type"), str) or not isinstance(event.get("timestamp"), int):
+        cause = event.get("cause", "it needs an event_type and a timestamp")
+        message = f"{path}: line {number} is not an event: {cause}"
         raise CoveyError("E-IO-003", message, "`covey trace verify` says what was changed")
     return event

@@ -15,7 +15,7 @@ from msgspec import Raw, msgpack, structs
 from covey.errors import CoveyError
 from covey.ids import now_ms
 from covey.records.journal import Journal, Past, Row, log_range
-from covey.records.trace import Trace
+from covey.records.trace import UNVERIFIED, Trace
 
 T = TypeVar("T")
 
@@ -41,7 +41,14 @@ class Log:
             self.trace.mend(self._past.trace_bytes)
         elif self._reopened:
             self.trace.path.unlink(missing_ok=True)
+        if self._reopened and self.recall(UNVERIFIED, bool):
+            self.trace.head = UNVERIFIED
         self._changed()
+
+    def distrust(self) -> None:
+        """Break the trace's chain where it goes on, so that a new seal vouches for no earlier damage."""
+        self.trace.head = UNVERIFIED
+        self.put(UNVERIFIED, True)
 
     def put(self, key: str, value: Any) -> None:
         """Record `value`, which must not be changed afterwards. The last one under a key counts."""

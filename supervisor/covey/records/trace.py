@@ -11,6 +11,8 @@ import msgspec
 from covey.ids import EventIds, now_ms
 
 GENESIS = "genesis"
+UNVERIFIED = "unverified"
+"""In place of a hash: what comes before was not as it had been sealed."""
 
 Event = dict[str, Any]
 
@@ -64,6 +66,7 @@ class Trace:
     def mend(self, recorded_bytes: int) -> None:
         """Go on from the last whole line that the journal knows of, and cut off what follows it."""
         last = None
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(self.path, "a+b") as file:
             file.seek(0)
             for line in file:

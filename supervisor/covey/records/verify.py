@@ -8,7 +8,7 @@ from msgspec import Struct
 from covey.errors import CoveyError
 from covey.home import Home
 from covey.records.seal import Seal, Sealer, seal_path
-from covey.records.trace import GENESIS, line_hash
+from covey.records.trace import GENESIS, UNVERIFIED, line_hash
 
 
 class Verdict(Struct):
@@ -23,8 +23,11 @@ class _Link(Struct):
     prev_hash: str
 
 
-def verify_trace(path: Path, home: Home, finished: bool = True) -> Verdict:
-    """A `finished` session's trace must be sealed; that of any other is checked as far as it goes."""
+def verify_trace(path: Path, home: Home, finished: bool = True, of: str | None = None) -> Verdict:
+    """A `finished` session's trace must be sealed; that of any other is checked as far as it goes.
+
+    With `of`, it must be the trace of that session.
+    """
     decode = msgspec.json.Decoder(_Link).decode
     head, lines, session_id = GENESIS, 0, ""
     try:
@@ -41,14 +44,23 @@ def verify_trace(path: Path, home: Home, finished: bool = True) -> Verdict:
                 link = decode(line)
             except (ValueError, msgspec.DecodeError, RecursionError):
                 return Verdict(False, lines, False, f"line {lines + 1} is not an event")
-            if link.prev_hash != head:
-                problem = f"the chain breaks at line {lines + 1}: what came before it was edited or removed"
+            if (problem := _check_link(link, lines + 1, head, of)) is not None:
                 return Verdict(False, lines, False, problem)
             head, lines, session_id = line_hash(line[:-1]), lines + 1, link.session_id
     if not finished:
         return Verdict(True, lines, False)
     unsealed = _check_seal(seal_path(path), home, session_id, lines, head)
     return Verdict(unsealed is None, lines, unsealed is None, unsealed)
+
+
+def _check_link(link: _Link, number: int, head: str, session_id: str | None) -> str | None:
+    if link.prev_hash == UNVERIFIED:
+        return f"what comes before line {number} did not verify when the session was resumed"
+    if link.prev_hash != head:
+        return f"the chain breaks at line {number}: what came before it was edited or removed"
+    if session_id not in (None, link.session_id):
+        return f"line {number} is of another session, {link.session_id[:100]}"
+    return None
 
 
 def _check_seal(path: Path, home: Home, session_id: str, lines: int, head: str) -> str | None:

@@ -18,6 +18,7 @@ from covey.pool.lane import Lane
 from covey.pool.spec import WorkerSpec, guarded
 from covey.records.journal import Row
 from covey.records.recorder import Log
+from covey.records.trace import Event
 from covey.session import events, stages
 from covey.session.admission import Slot
 from covey.session.children import Children
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _WIND_DOWN_SECS = 20
+_RERUN_OWED = "rerun_owed"
+"""The entry by which a rerun outlasts a supervisor that goes away before it has begun."""
 
 logger = logging.getLogger("covey")
 
@@ -61,11 +64,14 @@ class Session(LoopActor):
         self.root: Session = self if parent is None else parent.root
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.resumed = row.number is not None
-        self.rerun = row.status is not None
-        """It had ended, and was resumed to try again what failed."""
+        had_ended = row.status is not None
         row.status = row.ended_ms = None
         self.paths = Paths.of(host.home, row.id, row.workdir, row.records_dir)
         self.log = Log(host.recorder, row, self._unrecorded)
+        self.rerun = had_ended or bool(self.log.recall(_RERUN_OWED, bool))
+        """It had ended, and was resumed to try again what failed."""
+        if had_ended:
+            self.log.put(_RERUN_OWED, True)
         self.trace = self.log.trace
         self.event_id, self.started_ms = self.log.recall("session", tuple[str, int]) or ("", now_ms())
         """Of `session_start`. Nothing may be traced while `event_id` is empty."""
@@ -184,7 +190,21 @@ class Session(LoopActor):
         for begin in self.on_begin:
             await begin()
         self.state = "running"
+        if self.rerun:
+            self._settle_rerun()
         return await stages.run(self)
+
+    def _settle_rerun(self) -> None:
+        """In the commit in which the work takes it up: at once or, for a plan, once that has been read."""
+
+        def on_event(event: Event) -> None:
+            if event["event_type"] == "plan_start":
+                self.log.put(_RERUN_OWED, False)
+
+        if self.kind == "plan":
+            self.trace.listeners.append(on_event)
+        else:
+            self.log.put(_RERUN_OWED, False)
 
     def _begin(self) -> None:
         if not self.event_id:
