@@ -1,10 +1,13 @@
 """Settings, HTTP, systemd, the log, draining and retention."""
 
+import asyncio
 import configparser
+import json
 import re
 import socket
 import subprocess
 import tomllib
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -14,8 +17,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from covey import Covey, CoveyError, Settings
 from covey.home import shipped
+from covey.records.journal import Journal
+from covey.records.retention import remove
 from covey.settings import RetentionSettings, SessionSettings, load_settings
+from support import probe
 from support.daemon import SHELL, bash, lines, plan, until
+from support.stub import call
 from support.waiting import eventually
 
 QUICK = plan(bash("a", "echo x >> ran"))
@@ -130,3 +137,35 @@ def test_a_manifest_limits_the_records_of_its_own_capsule_only(home, project, wo
             covey.run(place, plan=QUICK, workdir=work) for place in (folder / "other", folder, folder, folder)
         ]
     assert [Path(each.records_dir).exists() for each in runs] == [True, False, True, True]
+
+
+def test_records_go_whatever_a_command_left_in_its_home(supervisor, shell, home, tmp_path):
+    ended = supervisor.run(shell, plan=QUICK)
+    (kept := tmp_path / "kept/folder").mkdir(parents=True)
+    (deep := Path(ended.records_dir, "home")).joinpath("link").symlink_to(kept.parent)
+    for _ in range(1100):
+        (deep := deep / "d").mkdir()
+    deep.parent.chmod(0)
+    with closing(Journal(home.journal)) as journal:
+        remove(journal, journal.find("@1"))
+    assert not Path(ended.records_dir).exists()
+    assert kept.exists()
+
+
+def test_a_drain_lets_a_running_tool_start_its_next_program(supervisor, project, stub, work):
+    async def begin(host):
+        host.drain.begin(0, 30)
+        while host.pool.holds is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    scripts = [f"echo one >> ran; {until('go')}", "echo two >> ran"]
+    runs = json.dumps([f"run('bash', '-c', {script!r}).exit_code" for script in scripts])
+    model = stub(call("probe", action="programs", text=runs), "Done.")
+    tool = {"name": "probe", "source": "probe", "local_source": True}
+    manifest = model.manifest(artifacts=[tool], capabilities=SHELL["capabilities"])
+    supervisor.submit(project(probe.files("probe") | {"murmur.yaml": manifest}), task="Go", workdir=work)
+    eventually(lambda: lines(work / "ran"), 200)
+    supervisor.embedded.run(begin)
+    (work / "go").touch()
+    assert supervisor.drain(30, park=True).interrupted_calls == 0
+    assert lines(work / "ran") == ["one", "two"]

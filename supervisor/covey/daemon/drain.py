@@ -13,7 +13,6 @@ from covey.errors import CoveyError
 
 if TYPE_CHECKING:
     from covey.pool.lane import Lane
-    from covey.pool.worker import Worker
     from covey.session.session import Session
     from covey.supervisor import Supervisor
 
@@ -93,9 +92,9 @@ class Drain:
         return [session for session in reversed(self._host.sessions.values()) if session.parent is None]
 
     def _holds(self, lane: Lane) -> bool:
-        """A script cannot be resumed, so it and its children run on. So do hooks, which a running call may need."""
+        """A script cannot be resumed, so it and its children run on. So does what a running call may need."""
         session = self._host.sessions.get(lane.owner.id)
-        if session is None or session.stopping is not None or lane.spec.kind == "hook":
+        if session is None or session.stopping is not None or _serves_calls(lane):
             return False
         while session is not None and session.kind != "script":
             session = session.parent
@@ -106,10 +105,14 @@ class Drain:
         return sum(
             len(worker.pending)
             for worker in workers
-            if worker.lane.spec.kind != but and not _is_server(worker)
+            if worker.lane.spec.kind != but and not _is_server(worker.lane)
         )
 
 
-def _is_server(worker: Worker) -> bool:
-    """It runs a program such as an MCP server, whose one call lasts as long as its session."""
-    return worker.lane.spec.kind == "shell" and bool(worker.lane.spec.name)
+def _serves_calls(lane: Lane) -> bool:
+    return lane.spec.kind in ("hook", "relay", "dial") or _is_server(lane)
+
+
+def _is_server(lane: Lane) -> bool:
+    """It runs an MCP server or a tool's program, whose one call may last as long as its session."""
+    return lane.spec.kind == "shell" and bool(lane.spec.name)

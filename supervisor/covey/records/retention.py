@@ -121,14 +121,20 @@ def _delete(folders: list[Path]) -> None:
             shutil.rmtree(folder)
         except FileNotFoundError:
             pass
-        except PermissionError:
-            _unlock(folder)
+        except (PermissionError, RecursionError):
+            _flatten(folder)
             shutil.rmtree(folder)
 
 
-def _unlock(folder: Path) -> None:
-    """Commands leave read-only folders in their home, as Go does with its modules."""
-    for parent, names, _ in os.walk(folder):
-        for name in names:
-            if not (path := Path(parent, name)).is_symlink():
-                path.chmod(stat.S_IRWXU)
+def _flatten(top: Path) -> None:
+    """Move every folder up into `top`, and make it writable.
+
+    Commands leave read-only folders in their home, as Go does, and may nest them deeper than `rmtree` can go.
+    """
+    pending = [top]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            folders = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
+        for folder in folders:
+            folder.chmod(stat.S_IRWXU)
+            pending.append(folder.rename(top / os.urandom(16).hex()))
