@@ -1,6 +1,7 @@
 """The Python API for asyncio. Waiting holds no thread, so thousands of sessions can be awaited at once."""
 
 import asyncio
+import resource
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,8 @@ class AsyncCovey:
 
     async def __aenter__(self) -> Self:
         self._blocking = await asyncio.to_thread(self._open)
+        # Each wait on a daemon is a connection, and the usual soft limit is 1,024.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -10,7 +10,7 @@ import asyncio
 import itertools
 from typing import TYPE_CHECKING
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from covey.daemon import census, history, intake
 from covey.daemon.client import Client, gone
@@ -53,7 +53,7 @@ class Control:
         request = structs.replace(request, variables=loaded.variables)
         await host.recovery.idle.wait()  # the queue keeps its order
         host.check_room(count)
-        _check_memory(host, count)
+        _check_memory(host, count, request)
         sessions: list[Session] = []
         queued: list[Outcome] = []
         try:
@@ -304,10 +304,11 @@ class Control:
         return outcome if ending is None else history.with_ending(outcome, ending)
 
 
-def _check_memory(host: Supervisor, count: int) -> None:
+def _check_memory(host: Supervisor, count: int, request: Request) -> None:
     """A queue too long for memory would kill this supervisor, and then each one that tried to resume it."""
     if host.sessions or count > 1:
-        needed, free = count * _QUEUED_BYTES, host.admission.headroom.free_bytes()
+        each = _QUEUED_BYTES + 2 * len(msgpack.encode(request))  # a resumed one holds it packed and unpacked
+        needed, free = count * each, host.admission.headroom.free_bytes()
         if needed > free // 2:
             message = f"{count:,} more queued sessions need {needed >> 20} MiB of memory, and {free >> 20} MiB is free"
             raise CoveyError("E-RUN-056", message, "submit fewer, or use one plan with for_each")

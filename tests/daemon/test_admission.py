@@ -86,6 +86,8 @@ def test_a_queue_that_would_not_fit_in_memory_is_refused_whole(supervisor, shell
     supervisor.embedded.host.admission.headroom.free_bytes = lambda: 100 * MB
     with pytest.raises(CoveyError, match="100 MiB is free"):
         supervisor.submit_many(50_000, shell, plan=plan(bash("a", "true")))
+    with pytest.raises(CoveyError, match="100 MiB is free"):
+        supervisor.submit_many(100, shell, plan=plan(bash("a", "true # " + "x" * MB)))
     assert supervisor.sessions(ended=1) == []
 
 

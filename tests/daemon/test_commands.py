@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
-from covey import Covey
+from covey import Covey, CoveyError
 from covey.daemon.client import Client
 from support.daemon import bash, lines, plan, until
 from support.waiting import events, eventually, gone
@@ -95,3 +96,27 @@ def test_listing_sessions_loads_nothing_heavy(daemon):
     loaded = subprocess.check_output([sys.executable, "-c", program], env=os.environ, text=True).split()
     assert "covey.daemon.client" in loaded
     assert not {"asyncio", "zmq", "pykka", "rich", "sqlite3", "psutil", "aiohttp"} & set(loaded)
+
+
+def test_a_submission_waits_for_a_daemon_that_is_starting(covey, daemon, shell, project):
+    project({"plan.json": plan(bash("a", "true"))})
+    daemon.launch()
+    assert covey.json("submit", "--plan", "plan.json")["session_id"]
+
+
+def test_a_suspended_run_does_not_hang_those_who_ask_about_it(covey, shell, project, supervisor, monkeypatch):
+    monkeypatch.setattr("covey.daemon.client._PEER_SECS", 0.1)
+    project({"plan.json": plan(bash("slow", "sleep 600"))})
+    run = covey.start("plan", "run", "plan.json")
+    eventually(lambda: supervisor.workers(True))
+    run.send_signal(signal.SIGSTOP)
+    assert supervisor.wait("@1", 0).state == next(supervisor.watch("@1")).session.state == "running"
+    with pytest.raises(CoveyError, match=f"pid {run.pid} does not answer"):
+        supervisor.stop("@1")
+
+
+def test_a_wait_on_a_suspended_daemon_ends_after_its_timeout(daemon, shell, monkeypatch):
+    monkeypatch.setattr("covey.daemon.client._DAEMON_SECS", 0.1)
+    session = daemon.start().submit(shell, plan=plan(bash("slow", "sleep 600"))).session_id
+    daemon.process.send_signal(signal.SIGSTOP)
+    assert daemon.client.wait(session, 0.01).status is None

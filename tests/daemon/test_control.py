@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 import stat
 import threading
@@ -84,6 +85,8 @@ def test_a_capsule_is_turned_away_even_with_unix_sockets_and_the_secret(
     grants = {"shell": {"allow": ["perl"]}, "network": {"unix_sockets": True}}
     folder = project({"murmur.yaml": SHELL | {"capabilities": grants}})
     question = Question(protocol.VERSION, protocol.read_card(home, name).secret, "status", {})
+    supervisor.run_plan(plan({"id": "warm", "shell": "perl -e 1"}), folder)
+    supervisor.embedded.host.pool.spawning.launch.keeper.kill()  # the spawner is left to tell by
     os.link(protocol.run_folder(home) / f"{name}.sock", work / "control.sock")
     (work / "ask.pl").write_text(
         'use Socket; socket(S, AF_UNIX, SOCK_STREAM, 0); connect(S, sockaddr_un("control.sock")) or die $!;'
@@ -135,3 +138,17 @@ def test_one_task_of_an_agent_is_cancelled(supervisor, project, stub):
     with pytest.raises(CoveyError, match="no task"):
         supervisor.cancel_task("@1", "tsk_1")
     eventually(lambda: supervisor.wait("@1", 0).state == "waiting")
+
+
+def test_asyncio_waits_for_more_sessions_than_the_soft_limit_on_files(daemon, shell):
+    async def main():
+        async with AsyncCovey(daemon=True) as covey:
+            return await asyncio.gather(*(covey.wait(session, 0.2) for _ in range(200)))
+
+    session = daemon.start().submit(shell, plan=plan(bash("a", "sleep 600"))).session_id
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 50, limits[1]))
+    try:
+        assert {each.pid for each in asyncio.run(main())} == {daemon.process.pid}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

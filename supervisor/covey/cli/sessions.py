@@ -11,8 +11,10 @@ from covey.api import Covey
 from covey.cli import options
 from covey.cli.figures import SECONDS, Table, duration, with_nodes
 from covey.cli.output import complain, exit_code, note, say, say_json, say_table
+from covey.daemon.client import Client
 from covey.daemon.views import AT_REST, SessionInfo
 from covey.errors import CoveyError
+from covey.home import Home
 from covey.session.model import Outcome
 
 _HEADINGS = ("SESSION", "CAPSULE", "KIND", "STATUS", "UPTIME", "PROGRESS", "URL")
@@ -48,6 +50,7 @@ def submit(
     """
     if task is not None and launch["plan"] is not None:
         raise click.UsageError("--task and --plan cannot be used together")
+    Client(Home.find()).await_start()
     covey = Covey(daemon=True)
     queued = covey.submit_many(count or 1, manifest or folder, task=options.task_text(task), **launch)
     ids = [session.session_id for session in queued]
@@ -104,7 +107,7 @@ def wait(names: tuple[str, ...], everything: bool, timeout: float | None, as_jso
 
     \b
     Example:
-      covey submit --plan plan.yaml --count 10 && covey wait --all
+      covey wait $(covey submit --plan plan.yaml --count 10)
     """
     until = None if timeout is None else time.monotonic() + timeout
     outcomes = []
@@ -250,8 +253,8 @@ def _roots(covey: Covey) -> list[SessionInfo]:
 
 
 def _resolve(covey: Covey, names: tuple[str, ...], everything: bool) -> list[str]:
-    """Now, since `@1` may mean another session later."""
-    named = [covey.wait(name, 0).session_id if name.startswith("@") else name for name in names]
+    """Now, since `@1` or a suffix may mean another session later."""
+    named = [name if name.startswith("ses_") else covey.wait(name, 0).session_id for name in names]
     return list(dict.fromkeys(named + [info.session_id for info in (_roots(covey) if everything else [])]))
 
 

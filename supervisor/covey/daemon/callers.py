@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 KEEPER = "covey-keeper"
+_SPAWNER = "covey-spawner"
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
@@ -17,9 +18,9 @@ def objection(connection: socket.socket) -> str | None:
     pid, uid, _ = _CREDENTIALS.unpack(credentials)
     if uid != os.geteuid():
         return f"only user {os.geteuid()} may control this supervisor"
-    # A keeper is a subreaper, so nothing that a capsule starts can leave its line of descent.
+    # Both are subreapers, so nothing that a capsule starts can leave their line of descent, if either lives.
     try:
-        return "a capsule may not control a supervisor" if KEEPER in _lineage(pid) else None
+        return "a capsule may not control a supervisor" if {KEEPER, _SPAWNER} & set(_lineage(pid)) else None
     except OSError:
         return "the process that connected has gone"
 

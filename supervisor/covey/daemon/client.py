@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from msgspec import DecodeError, Raw, msgpack
 
-from covey.daemon import protocol
+from covey.daemon import lock, protocol
 from covey.daemon.protocol import DAEMON, LENGTH, LOST, UNREACHABLE, Answer, Question
 from covey.errors import CoveyError
 from covey.home import Home
@@ -21,8 +21,15 @@ _RETURN_SECS = 30
 """How long a waiter gives a daemon that went away, as in an upgrade, to come back."""
 _SAME_ABSENCE_SECS = 2
 _RETRY_SECS = 0.05
+_FOR_EVER_SECS = 1e9
 _WAITS = ("wait", "watch")
 _PATIENCE_SECS = {"status": 5, "sessions": 15, "workers": 15}
+_DAEMON_SECS = 5
+_PEER_SECS = 2
+"""How late the answer to a timed wait may be. Less for a peer, as the daemon may be asking it for a caller."""
+_PEER_CANCEL_FACTOR = 5
+_LAUNCH_SECS = 1
+"""How long a daemon that was started just before its caller may take to lock the home."""
 
 
 class Client:
@@ -43,6 +50,14 @@ class Client:
             return False
         return True
 
+    def await_start(self) -> None:
+        """Until a daemon that is starting listens. It says nothing if there is none."""
+        began = time.monotonic()
+        while not self.listening() and (waited := time.monotonic() - began) < _RETURN_SECS:
+            if waited > _LAUNCH_SECS and not lock.is_held(self.home):
+                return
+            time.sleep(_RETRY_SECS)
+
     def away_secs(self) -> float:
         """Call it at each miss. An absence spans calls, since a watcher makes many short ones."""
         now = time.monotonic()
@@ -53,8 +68,6 @@ class Client:
 
     def await_exit(self, pid: int) -> None:
         """Until the daemon that has `pid` has let go of the home."""
-        from covey.daemon import lock
-
         give_up_at = time.monotonic() + _RETURN_SECS
         while lock.is_held(self.home) and time.monotonic() < give_up_at:
             with suppress(OSError):
@@ -92,13 +105,12 @@ class Client:
     def _exchange(self, verb: str, arguments: dict[str, Any]) -> bytes:
         with self._connect() as connection, connection.makefile("rb") as reader:
             question = self._question(verb, arguments)
-            connection.settimeout(_PATIENCE_SECS.get(verb))
+            connection.settimeout(self._patience(verb, arguments))
             try:
                 _send(connection, question)
                 return _read_exactly(reader, *LENGTH.unpack(_read_exactly(reader, LENGTH.size)))
             except TimeoutError as error:
-                hint = "see whether its process is stopped; if you kill it, the next one resumes its sessions"
-                raise CoveyError(LOST, f"the daemon of {self.home.root} does not answer", hint) from error
+                raise self._silent() from error
             except (EOFError, ConnectionError) as error:
                 raise gone() from error
 
@@ -108,11 +120,33 @@ class Client:
         reader, writer = await asyncio.open_unix_connection(sock=self._connect())
         try:
             writer.write(self._question(verb, arguments))
-            return await reader.readexactly(*LENGTH.unpack(await reader.readexactly(LENGTH.size)))
+            async with asyncio.timeout(self._patience(verb, arguments)):
+                (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+            return await reader.readexactly(size)
+        except TimeoutError as error:
+            raise self._silent() from error
         except (EOFError, ConnectionError) as error:
             raise gone() from error
         finally:
             writer.close()
+
+    def _patience(self, verb: str, arguments: dict[str, Any]) -> float | None:
+        """How long a supervisor may stay silent. It may have been suspended, as by Ctrl-Z."""
+        if verb in _WAITS and isinstance(timeout := arguments.get("timeout"), int | float):
+            late = _DAEMON_SECS if self.patient else _PEER_SECS
+            return max(0, timeout) + late if timeout < _FOR_EVER_SECS else None
+        if verb == "cancel" and not self.patient:
+            return _PEER_CANCEL_FACTOR * _PEER_SECS
+        return _PATIENCE_SECS.get(verb)
+
+    def _silent(self) -> CoveyError:
+        who = "the daemon" if self.name == DAEMON else "the supervisor"
+        with suppress(OSError, DecodeError):
+            who += f" with pid {protocol.read_card(self.home, self.name).pid}"
+        hint = (
+            "see whether it is suspended; if you kill it, `covey serve` or `covey resume` carries its work on"
+        )
+        return CoveyError(LOST, f"{who} does not answer", hint)
 
     def _connect(self) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

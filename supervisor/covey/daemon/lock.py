@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from covey.errors import CoveyError
 from covey.home import Home
@@ -31,8 +31,9 @@ def held(home: Home) -> Iterator[None]:
 
 
 def is_held(home: Home) -> bool:
-    with open(home.root / _NAME, "rb") as file:
+    with suppress(FileNotFoundError), open(home.root / _NAME, "rb") as file:
         return not _take(file.fileno(), fcntl.LOCK_SH)
+    return False
 
 
 def _take(file: int, mode: int) -> bool:
