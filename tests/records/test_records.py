@@ -110,3 +110,12 @@ def test_an_odd_work_folder_or_line_is_no_traceback(run, home):
         path.write_text(line + "\n")
         with pytest.raises(CoveyError, match="line 1 is not an event"):
             list(read_events(path))
+
+
+def test_a_journal_that_is_damaged_past_its_header_is_named(home, covey):
+    Journal(home.folder() / home.journal.name).close()
+    with home.journal.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xff" * 4096)
+    for command in (["trace", "list"], ["ps", "--all"]):
+        assert "journal.sqlite" in covey(*command, code=1).stderr

@@ -1,5 +1,6 @@
 """A daemon whose home fills up. Run it with a small file system of its own, a project and a work folder."""
 
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,12 +11,13 @@ import pytest
 from covey import CoveyError
 from covey.home import Home
 from covey.records.verify import verify_trace
-from support.daemon import Daemon, bash, lines, plan, until
+from support.daemon import COVEY, Daemon, bash, lines, plan, until
 from support.waiting import eventually
 
 
 def main(disk, project, work):
     home = Home.find(disk / "home")
+    os.environ["COVEY_HOME"] = str(home.root)
     steps = plan(
         bash("one", "echo one >> ran"),
         bash("two", f"echo two >> ran; {until('go')}", depends_on=["one"], idempotent=True),
@@ -24,6 +26,7 @@ def main(disk, project, work):
     with Daemon(home) as daemon:
         client = daemon.start("http.enabled = false", stderr=subprocess.DEVNULL)
         earlier = client.run(project, plan=plan(bash("a", "true")))
+        unwanted = client.run(project, plan=plan(bash("a", "true")))
         session = client.submit(project, plan=steps, workdir=work).session_id
         eventually(lambda: len(lines(work / "ran")) == 2)
         with suppress(OSError):
@@ -37,7 +40,16 @@ def main(disk, project, work):
         assert client.status().slots_used == 0
         assert lines(work / "ran") == ["one", "two"]
 
+        # It frees what it can even if the journal cannot be written, and can be asked again.
+        removal = subprocess.run(
+            [COVEY, "trace", "rm", unwanted.session_id], check=False, capture_output=True
+        )
+        assert b"Traceback" not in removal.stderr
+        assert not Path(unwanted.records_dir).exists()
+
         (disk / "ballast").unlink()
+        if removal.returncode:
+            subprocess.run([COVEY, "trace", "rm", unwanted.session_id], check=True)
         client.resume(session)
         assert client.wait(session).status == "ok"
         daemon.kill()

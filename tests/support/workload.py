@@ -97,7 +97,7 @@ class Workload:
 
     def submit(self, covey, chance):
         """One session of any kind: its kind, and its acknowledgement."""
-        if self._made % 25 == 0:
+        if self._made % 9 == 0:
             self._project = self._new_project()
         kind, self._made = self._kinds[self._made % len(self._kinds)], self._made + 1
         name = f"{kind}-{self._made}."

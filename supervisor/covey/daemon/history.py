@@ -50,4 +50,4 @@ def briefs(journal: Journal, where: str, order: str, most: int) -> list[Row]:
     """As `Journal.rows`, but without the requests, each of which may hold a large plan."""
     columns = ", ".join("x''" if name == "request" else name for name in Row.__struct_fields__)
     query = f"SELECT {columns} FROM sessions WHERE {where} ORDER BY {order} LIMIT ?"
-    return [Row(*found) for found in journal.db.execute(query, [min(max(0, most), 1 << 62)])]
+    return journal.select(query, [min(max(0, most), 1 << 62)])

@@ -31,7 +31,7 @@ def held(home: Home) -> Iterator[None]:
 
 
 def is_held(home: Home) -> bool:
-    with suppress(FileNotFoundError), open(home.root / _NAME, "rb") as file:
+    with suppress(FileNotFoundError, NotADirectoryError), open(home.root / _NAME, "rb") as file:
         return not _take(file.fileno(), fcntl.LOCK_SH)
     return False
 

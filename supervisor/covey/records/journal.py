@@ -78,8 +78,7 @@ class Journal:
                 self.db.execute(f"PRAGMA {setting}")
             found = self._format() or self._create()
         except sqlite3.Error as error:
-            hint = "free some disk space, check the file's permissions, or move it away to start afresh"
-            raise CoveyError("E-RUN-007", f"cannot open the journal {path}: {error}", hint) from error
+            raise self.problem("open", error) from error
         if found != FORMAT:
             self.db.close()
             message = f"the journal {path} has format {found}, and this Covey reads format {FORMAT}"
@@ -98,10 +97,19 @@ class Journal:
             if durable:
                 self.db.execute("PRAGMA synchronous = NORMAL")
 
+    def problem(self, action: str, error: sqlite3.Error) -> CoveyError:
+        hint = "free some disk space, check the file's permissions, or move it away to start afresh"
+        return CoveyError("E-RUN-007", f"cannot {action} the journal {self.path}: {error}", hint)
+
+    def select(self, query: str, values: Sequence[Any]) -> list[Row]:
+        try:
+            return [Row(*columns) for columns in self.db.execute(query, values)]
+        except sqlite3.Error as error:
+            raise self.problem("read", error) from error
+
     def rows(self, where: str = "1", values: Sequence[Any] = (), order: str = "number") -> list[Row]:
         """Sessions by a condition in SQL, which must be a literal; `values` fill its `?`s."""
-        found = self.db.execute(f"SELECT * FROM sessions WHERE {where} ORDER BY {order}", values)
-        return [Row(*columns) for columns in found]
+        return self.select(f"SELECT * FROM sessions WHERE {where} ORDER BY {order}", values)
 
     def newest(
         self, count: int, skip: int = 0, workdir: Path | None = None, children: bool = False

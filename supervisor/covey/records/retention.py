@@ -27,10 +27,14 @@ logger = logging.getLogger("covey")
 
 
 def remove(journal: Journal, root: Row) -> None:
-    """Remove a session that has ended, with its descendants."""
-    if not (folders := _forget(journal, [root.id])):
+    """Remove a session that has ended, with its descendants. Folders first, as the disk may be full."""
+    if not (rows := _ended_trees(journal, [root.id])):
         raise CoveyError("E-RUN-022", f"{root.id} has not ended", f"end it with `covey stop {root.id}`")
-    _delete(folders)
+    _delete([Path(row.records_dir) for row in rows])
+    try:
+        _forget(journal, [root.id])
+    except sqlite3.Error as error:
+        raise journal.problem("write", error) from error
 
 
 class Retention:
@@ -96,18 +100,22 @@ class Retention:
 async def _logged(pruning: Coroutine[Any, Any, None]) -> None:
     try:
         await pruning
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, sqlite3.Error, CoveyError) as error:
         logger.warning("cannot remove old sessions: %s", error)
+
+
+def _ended_trees(journal: Journal, roots: list[str]) -> list[Row]:
+    rows = [row for root in roots for row in journal.rows("id = ? AND status IS NOT NULL", [root])]
+    for row in rows:
+        rows.extend(journal.rows("parent = ?", [row.id]))
+    return rows
 
 
 def _forget(journal: Journal, roots: list[str]) -> list[Path]:
     """Delete the rows of those that are still ended, and give the folders of their records."""
     folders = []
     with journal.transaction() as db:
-        rows = [row for root in roots for row in journal.rows("id = ? AND status IS NOT NULL", [root])]
-        while rows:
-            row = rows.pop()
-            rows += journal.rows("parent = ?", [row.id])
+        for row in _ended_trees(journal, roots):
             db.execute("DELETE FROM log WHERE place BETWEEN ? AND ?", log_range(row))
             db.execute("DELETE FROM endings WHERE number = ?", [row.number])
             db.execute("DELETE FROM sessions WHERE number = ?", [row.number])
