@@ -108,7 +108,7 @@ def test_an_odd_work_folder_or_line_is_no_traceback(run, home):
         assert [len(journal.newest(9, workdir=Path(place))) for place in ("/", "/\udcff")] == [1, 0]
     for line in ('{"event_type": "note"}', '{"event_type": [], "timestamp": 1}'):
         path.write_text(line + "\n")
-        with pytest.raises(CoveyError, match="line 1 is not an event"):
+        with pytest.raises(CoveyError, match="line 1"):
             list(read_events(path))
 
 

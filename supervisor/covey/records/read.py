@@ -8,6 +8,8 @@ import msgspec
 from covey.errors import CoveyError
 from covey.records.trace import Event
 
+_HINT = "`covey trace verify` says what was changed"
+
 _decode = msgspec.json.Decoder(Event).decode
 
 
@@ -36,9 +38,10 @@ def parse_event(line: bytes, path: Path, number: int) -> Event:
     try:
         event = _decode(line)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        event = {"cause": error}
-    if not isinstance(event.get("event_type"), str) or not isinstance(event.get("timestamp"), int):
-        cause = event.get("cause", "it needs an event_type and a timestamp")
-        message = f"{path}: line {number} is not an event: {cause}"
-        raise CoveyError("E-IO-003", message, "`covey trace verify` says what was changed")
+        raise CoveyError("E-IO-003", f"{path}: line {number} is not an event: {error}", _HINT) from error
+    if not isinstance(event.get("event_type"), str):
+        raise CoveyError("E-IO-003", f"{path}: line {number} is not an event: it has no event_type", _HINT)
+    if not isinstance(event.get("timestamp"), int):
+        message = f"{path}: an event has a missing or bad field: 'timestamp', in line {number}"
+        raise CoveyError("E-IO-003", message, _HINT)
     return event
