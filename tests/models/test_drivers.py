@@ -1,13 +1,12 @@
 """The built-in drivers' requests and readers, with no network."""
 
 import json
+from importlib import import_module as sdk  # each takes seconds, so only the test that needs it pays
 
 import msgspec
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from hypothesis import given
 from hypothesis import strategies as st
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from pydantic import TypeAdapter
 
 from covey.models.builtin import kept
@@ -81,7 +80,10 @@ def chunks(*choices):
 
 def test_an_anthropic_request_has_the_official_types_and_cache_marks():
     body = body_of("anthropic", HISTORY)
-    sent, adapter = json.loads(body), TypeAdapter(MessageCreateParamsStreaming)
+    sent, adapter = (
+        json.loads(body),
+        TypeAdapter(sdk("anthropic.types.message_create_params").MessageCreateParamsStreaming),
+    )
     assert validated(adapter.validate_python(sent)) == sent
     assert read_anthropic(body).turn == 1
     assert [[block["type"] for block in message["content"]] for message in sent["messages"]] == [
@@ -96,7 +98,10 @@ def test_an_anthropic_request_has_the_official_types_and_cache_marks():
 
 def test_an_openai_request_has_the_official_types():
     body = body_of("openai", HISTORY, endpoint="https://api.openai.com/v1")
-    sent, adapter = json.loads(body), TypeAdapter(CompletionCreateParamsStreaming)
+    sent, adapter = (
+        json.loads(body),
+        TypeAdapter(sdk("openai.types.chat.completion_create_params").CompletionCreateParamsStreaming),
+    )
     assert validated(adapter.validate_python(sent)) == sent
     assert read_openai(body).system == "be brief"
     assert [message["role"] for message in sent["messages"]] == [

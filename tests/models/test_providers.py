@@ -7,12 +7,14 @@ import os
 import signal
 import socket
 import ssl
+from pathlib import Path
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from covey.budget.budget import Budget
 from covey.models.client import Model
 from covey_workers.gateway.protocol import Message, ToolSpec, text_block
 from support.stub import agent_manifest, call
@@ -193,6 +195,39 @@ def test_a_thousand_calls_wait_at_once_and_each_gets_its_own_answer(inside):
 
     replies = inside(work, {"text": "{{task}}", "barrier": 1000})
     assert [reply.text for reply in replies] == [str(n) for n in range(1000)]
+
+
+@both
+def test_a_key_that_is_split_between_streamed_pieces_reaches_no_listener(stub, supervisor, project, driver):
+    said = "x" * 40 + KEY + " and sk-te"
+    provider = stub({"text": "", "hold": True, "tool_calls": [{"name": "session-status"}]}, said)
+    session = supervisor.submit(project({"murmur.yaml": provider.manifest(driver, api_key=KEY)}), task="go")
+    provider.wait_held()
+    earlier, chunks = [Message("user", [text_block("a")]), Message("assistant", [text_block("b")])], []
+
+    async def ask(host):
+        model = host.sessions[session.session_id].part(Model)
+        return await model.call([*earlier, *saying(text_block("c"))], on_chunk=chunks.append)
+
+    reply = supervisor.embedded.run(ask)
+    assert "".join(chunk.text for chunk in chunks) == reply.text == said.replace(KEY, "[redacted]")
+
+
+def test_a_cancel_between_attempts_costs_no_tokens(stub, supervisor, project):
+    provider = stub("never", faults=[{"status": 503, "retry_after_secs": 20}])
+    session = supervisor.submit(project({"murmur.yaml": provider.manifest()}), task="go")
+    eventually(
+        lambda: Path(session.records_dir, "trace.jsonl").exists() and events(session, "inference_retry")
+    )
+
+    async def account(host):
+        return host.sessions[session.session_id].part(Budget).account
+
+    spent = supervisor.embedded.run(account)
+    assert spent.reserved
+    supervisor.cancel(session.session_id)
+    assert supervisor.wait(session.session_id).status == "canceled"
+    assert (spent.used, spent.reserved) == (0, 0)
 
 
 def test_a_cancelled_call_hangs_up(inside):

@@ -5,9 +5,8 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module as sdk  # each takes seconds, so only the test that needs it pays
 
-import anthropic
-import openai
 import pytest
 
 from covey.stub.running import StubProcess
@@ -25,13 +24,13 @@ HELLO = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content":
 
 
 def claude(model):
-    return anthropic.Anthropic(
+    return sdk("anthropic").Anthropic(
         base_url=model.url, api_key="k", max_retries=0, _strict_response_validation=True
     )
 
 
 def gpt(model):
-    return openai.OpenAI(
+    return sdk("openai").OpenAI(
         base_url=f"{model.url}/v1", api_key="k", max_retries=0, _strict_response_validation=True
     )
 
@@ -73,12 +72,12 @@ def test_the_openai_client_reads_whole_and_streamed_replies(stub):
 def test_the_clients_raise_their_own_errors_for_faults(stub):
     faults = [{"status": 429, "retry_after_secs": 2}, {"kind": "overloaded"}]
     with claude(stub(faults=faults)) as client:
-        with pytest.raises(anthropic.RateLimitError) as refused:
+        with pytest.raises(sdk("anthropic").RateLimitError) as refused:
             client.messages.create(**HELLO)
         assert refused.value.response.headers["retry-after"] == "2"
-        with pytest.raises(anthropic.APIStatusError, match="overloaded_error"):
+        with pytest.raises(sdk("anthropic").APIStatusError, match="overloaded_error"):
             list(client.messages.create(**HELLO, stream=True))
-    with gpt(stub(api_key="other")) as client, pytest.raises(openai.AuthenticationError):
+    with gpt(stub(api_key="other")) as client, pytest.raises(sdk("openai").AuthenticationError):
         client.chat.completions.create(**HELLO)
 
 
@@ -96,7 +95,7 @@ def test_a_call_with_no_result_and_a_result_with_no_call_are_refused(stub):
         result = {"type": "tool_result", "tool_use_id": said.id, "content": "a.txt"}
         assert answer([result]).content[0].text == "saw a.txt for hello"
         for wrong in ("go on", [result, result], [{"type": "text", "text": "first"}, result]):
-            with pytest.raises(anthropic.BadRequestError):
+            with pytest.raises(sdk("anthropic").BadRequestError):
                 answer(wrong)
     asked = {"role": "assistant", "tool_calls": [{"id": "a"}]}
     assert post(model.url, HELLO | {"messages": [asked, *HELLO["messages"]]}) == 400

@@ -41,10 +41,7 @@ class _Pending:
     duration_ms: int = 0
 
     def finish(self, result: Result) -> None:
-        failed = isinstance(result, ToolResult) and result.status != "passed"
-        self.duration_ms = self.watch.stop(
-            result.code if isinstance(result, Fault) else "failed" if failed else None
-        )
+        self.duration_ms = self.watch.stop_at(result)
         if not self.result.done():
             self.result.set_result(result)
 

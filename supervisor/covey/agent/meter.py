@@ -128,7 +128,11 @@ class Meter:
         held = await self._reserve(messages, size, cap, options)
         if isinstance(held, Refusal):
             return held
-        reservations = [held]
+        reservations, waiting = [held], False
+
+        def on_wait(now: bool) -> None:
+            nonlocal waiting
+            waiting = now
 
         async def on_retry(retry: Retry) -> None:
             fields = _given(structs.asdict(retry))
@@ -148,13 +152,13 @@ class Meter:
                 reservations.append(again)
 
         try:
-            result = await self.model.call(messages, on_retry=on_retry, **options)
+            result = await self.model.call(messages, on_retry=on_retry, on_wait=on_wait, **options)
             return result, reservations.pop()
         except _RetryRefusedError as refused:
             return refused.refusal
         finally:
             for lost in reservations:
-                self._budget.settle(lost.number, lost.tokens)
+                self._budget.settle(lost.number, 0 if waiting else lost.tokens)
 
     def _answered(self, reply: Reply, held: _Held, place: Place, facts: dict[str, Any]) -> Answered:
         usage, response, tokens = reply.usage, encode(reply.content), held.input_tokens

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from covey.plan.timesheet import timesheet
+from covey_workers.messages import Fault, ToolResult
 
 if TYPE_CHECKING:
     from covey.pool.spec import Venue
@@ -22,6 +23,11 @@ class Stopwatch:
     def start(self, worker: Worker | None) -> None:
         """The call has reached its worker."""
         self._started, self._venue = monotonic(), None if worker is None else worker.venue
+
+    def stop_at(self, result: object) -> int:
+        """As `stop`, with the cause that a tool call's result gives."""
+        failed = isinstance(result, ToolResult) and result.status != "passed"
+        return self.stop(result.code if isinstance(result, Fault) else "failed" if failed else None)
 
     def stop(self, cause: str | None = None) -> int:
         """The milliseconds since it was made. `cause` is that of a failure."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Purse(Protocol):
     """Where tokens are reserved. Only plain data crosses it, so it can be served from another host."""
 
-    async def reserve(self, tokens: int) -> int | Refusal:
+    async def reserve(self, tokens: int, margin: int) -> int | Refusal:
         """The number of a reservation. It waits while only other reservations are in the way."""
 
     def settle(self, reservation: int, spent: int) -> None:
@@ -118,7 +118,7 @@ class Budget:
             return held
         upstream = self._chain[-1].upstream
         try:
-            remote = None if upstream is None else await upstream.reserve(tokens)
+            remote = None if upstream is None else await upstream.reserve(tokens, margin)
         except BaseException:
             self._close(*held, 0)
             raise

@@ -114,7 +114,7 @@ class Attempt:
             session.log.put("session", (session.event_id, session.started_ms))
 
     async def _reserve(self, ask: m.Reserve) -> None:
-        held = await self._session.part(Budget).reserve(ask.tokens)
+        held = await self._session.part(Budget).reserve(ask.tokens, ask.margin)
         del self._asking[ask.number]
         if isinstance(held, Refusal):
             self._answer(ask, refusal=held)

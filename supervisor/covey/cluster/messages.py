@@ -104,6 +104,7 @@ class Timed(About):
 
 class Reserve(Ask):
     tokens: int
+    margin: int
 
 
 class Settle(About):

@@ -71,10 +71,10 @@ class Placed:
     def ask(self, make: Callable[[str, int], m.Ask]) -> asyncio.Future[m.Answer]:
         return self._ask(make(self.id, next(self._numbers)))
 
-    async def reserve(self, tokens: int) -> int | Refusal:
+    async def reserve(self, tokens: int, margin: int) -> int | Refusal:
         number = next(self._numbers)
         try:
-            return (await self._ask(m.Reserve(self.id, number, tokens))).refusal or number
+            return (await self._ask(m.Reserve(self.id, number, tokens, margin))).refusal or number
         except asyncio.CancelledError:
             self.settle(number, 0)
             raise

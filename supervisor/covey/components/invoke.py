@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from covey.ids import now_ms
+from covey.agent.timing import Stopwatch
 from covey.session.calls import Call, Result
 from covey_workers.messages import Fault, ToolResult
 
@@ -42,14 +42,17 @@ class Invocations:
         self._history = hashlib.sha256()
 
     async def call(self, name: str, data: str | None) -> ToolResult | Fault:
-        session, began = self._session, now_ms()
+        session = self._session
         key = self._key(name, data) if self._replays else None
         if key in self._results:
             return self._results[key]
-        call = Call(name, data, key=key and f"invoke/{key}{self._attempt}", origin="script")
+        watch = Stopwatch(session, name[:_MAX_TRACED])
+        call = Call(
+            name, data, key=key and f"invoke/{key}{self._attempt}", on_start=watch.start, origin="script"
+        )
         outcome = await session.gate.call(call)
         result = _as_tool_result(outcome)
-        self._trace(call, result, now_ms() - began)
+        self._trace(call, result, watch.stop_at(result))
         if result is not outcome:
             from covey.agent.results import shell_fields
 

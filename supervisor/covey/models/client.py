@@ -82,11 +82,12 @@ class Model:
         driver_config: Mapping[str, Any] | None = None,
         on_retry: Callable[[Retry], Awaitable[None]] | None = None,
         on_chunk: Callable[[Chunk], None] | None = None,
+        on_wait: Callable[[bool], None] = lambda _: None,
     ) -> Reply | Failure:
         """Send the whole conversation and return the whole answer, retrying as the manifest says.
 
         Messages that were sent before under the same `context` are not encoded again. `driver_config` is laid
-        over the manifest's.
+        over the manifest's. `on_wait` hears True while nothing is with the provider, and False once something is.
         """
         manifest = self._session.manifest
         preamble = Preamble(
@@ -99,7 +100,7 @@ class Model:
         )
         question, made = Question(preamble, list(messages), context, on_chunk), 0
         while True:
-            outcome, delay_ms = await self._attempt(question, made)
+            outcome, delay_ms = await self._attempt(question, made, on_wait)
             if isinstance(outcome, Reply):
                 outcome.attempts = made + 1
                 return outcome
@@ -113,14 +114,19 @@ class Model:
                 return failure
             if on_retry is not None:
                 await on_retry(self._retry(outcome, delay_ms))
+            on_wait(True)
             await asyncio.sleep(delay_ms / 1000)
 
     def forget(self, context: str) -> None:
         """Free what is remembered of a conversation that will not go on."""
         self._driver.forget(context)
 
-    async def _attempt(self, question: Question, made: int) -> tuple[Reply | Setback, int]:
+    async def _attempt(
+        self, question: Question, made: int, on_wait: Callable[[bool], None]
+    ) -> tuple[Reply | Setback, int]:
+        on_wait(True)
         await self._throttle.enter(retrying=made > 0)
+        on_wait(False)
         delay_ms, pause = 0, None
         try:
             outcome = await self._driver.attempt(question)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from covey.plan.runner import PlanRun
+    from covey.session.session import Session
 
 
 class LivePlans:
     """`session.part(LivePlans).runs` are the latest plans, each with `graph`, `results` and `running()`."""
 
-    def __init__(self, session: object) -> None:
+    def __init__(self, session: Session) -> None:
         self.runs: deque[PlanRun] = deque(maxlen=4)
+        session.on_close.append(self.runs.clear)  # or a big plan would wait for the cycle collector

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import aiohttp
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from covey_workers.gateway import setbacks
 from covey_workers.gateway.contract import Answered, Chunk, Forgotten, Infer, News, Setback
@@ -18,6 +17,7 @@ from covey_workers.gateway.outbound import NETWORK_ERRORS, Outbound, unreachable
 from covey_workers.gateway.protocol import Failure, Reply
 from covey_workers.gateway.redaction import error_text, redacted
 from covey_workers.gateway.setbacks import SetbackError
+from covey_workers.gateway.streaming import Streaming
 
 MAX_RESPONSE_BYTES = 60 << 20
 _LINGER_SECS = 0.1
@@ -58,12 +58,8 @@ class Inference:
 
     async def _exchange(self, infer: Infer, conversation: Conversation) -> Reply:
         key, driver = infer.upstream.key, conversation.driver
-
-        def emit(chunk: Chunk) -> None:
-            text = conversation.tool_name(chunk.text) if chunk.kind == "tool_call_start" else chunk.text
-            self._tell(replace(chunk, text=redacted(text, key)))
-
-        reader = driver.reader(emit if infer.chunks else None)
+        streaming = Streaming(self._tell, key, conversation.tool_name) if infer.chunks else None
+        reader = driver.reader(None if streaming is None else streaming.emit)
         headers = {"content-type": "application/json"} | driver.HEADERS | conversation.options.headers
         response = await self._outbound.send(
             infer.upstream,
@@ -77,6 +73,8 @@ class Inference:
             await _read(response, reader)
         if (reply := reader.reply()) is None:
             raise SetbackError(setbacks.broken("the response ended before the reply did"))
+        if streaming is not None:
+            streaming.end()
         reply.content = redacted(checked(reply).content, key)
         for call in reply.tool_calls:
             call["name"] = conversation.tool_name(call["name"])
