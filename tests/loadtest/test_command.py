@@ -224,3 +224,9 @@ def test_a_plan_that_cannot_run_is_refused_before_any_load(run, project):
 )
 def test_options_that_make_no_sense_are_a_usage_error(run, arguments, message):
     assert message in run(*arguments.split(), code=2)
+
+
+def test_a_script_s_calls_are_its_steps(run, project):
+    project(wat.capsule(tools={"echo": wat.ECHO}, script=wat.script_invoking("echo")))
+    found = run("--task", "{}", "--runs", 3)
+    assert [(step["step_id"], step["attempts"]) for step in found["steps"]] == [("echo", 3)]

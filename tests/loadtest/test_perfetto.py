@@ -30,6 +30,7 @@ def test_a_plans_steps_become_slices_inside_its_session(covey, project, supervis
     )
     supervisor.run_plan({"id": "p", "steps": steps}, folder)
     covey("trace", "export", "-o", "run.json")
+    covey("trace", "export", "no-such-session", "-o", "run.json", code=1)  # it leaves the file alone
     found = {event["name"]: event for event in slices((folder / "run.json").read_bytes())}
     assert found.keys() == {"t", "p", "fan", "fan[0]", "fan[1]", "last"}
     assert found["fan[1]"]["dur"] >= 49_990

@@ -165,3 +165,11 @@ def test_without_the_package_the_launch_is_refused(supervisor, project, monkeypa
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(CoveyError, match="`mcp` extra"):
         supervisor.run_plan(chain({"tool": "pid"}), capsule(project))
+
+
+def test_a_server_that_dies_once_while_starting_is_started_again(supervisor, project):
+    folder = capsule(project)
+    once = 'import os\nif not os.path.exists("tried"): open("tried", "w").close(); os._exit(1)\n'
+    project({"server.py": once + SERVER})
+    report = supervisor.run_plan(chain({"tool": "echo_text", "input": {"text": "up"}}), folder)
+    assert report.steps[0].output == "up"

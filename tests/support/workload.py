@@ -27,7 +27,7 @@ _TURNS = 4
 _STEPS = 6
 _PAUSE = "sleep 0.03"
 # How a session may fail when its processes are killed again and again.
-_EXCUSES = ("interrupted", "restarts", "worker died", "spawner died", "' did not start: ")
+_EXCUSES = ("interrupted", "restarts", "worker died", "spawner died")
 _SHARING = ("red", "green", "blue")
 # An MCP server whose one tool must never run twice with the same input.
 _SERVER = """

@@ -99,3 +99,8 @@ def main() -> None:
 
         complain(error if isinstance(error, CoveyError) else CoveyError("E-IO-003", str(error)))
         sys.exit(1)
+    except UnicodeEncodeError as error:
+        from covey.cli.output import complain
+
+        complain(CoveyError("E-IO-003", f"{error.object[:200]!r} is not UTF-8", "rename or retype it"))
+        sys.exit(1)

@@ -189,7 +189,8 @@ def export(session: str, workdir: Path | None, output: Any) -> None:
     from covey.records import perfetto
     from covey.records.read import tree_traces
 
-    output.write(perfetto.export(tree_traces(_locate(session, workdir)[0])))
+    document = perfetto.export(tree_traces(_locate(session, workdir)[0]))
+    output.write(document)  # only now is the file opened, and emptied
 
 
 def _journal() -> Journal:

@@ -57,11 +57,11 @@ class Server:
 
     async def tools(self) -> list[Listed]:
         """Raises `CoveyError` if the server does not get as far as listing them."""
-        result: Tools | Fault = await self._lane.call(ListTools(), timeout=START_SECS)
+        result: Tools | Fault = await self._lane.call(ListTools(), idempotent=True, timeout=START_SECS)
         if isinstance(result, Tools):
             return result.tools
         ending = self._lane.last_exit
-        cause = str(ending) if ending is not None and result.code == "interrupted" else result.message
+        cause = str(ending) if ending is not None and result.code == "restart_limit" else result.message
         hint = (
             "check `command` and `args`: it must speak MCP on stdin and stdout, inside the session's sandbox"
         )
