@@ -51,25 +51,34 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def run(bench):
+    _agents(bench, "just after its tools ran", overlapping=False, most=20)
+    bench.fresh_home()
+    _agents(bench, "just after its tools ran side by side", overlapping=True)
+
+
+def _agents(bench, when, overlapping, most=None):
     count = bench.size(100, 10)
     with Provider() as provider, Daemon(Home.find()) as daemon:
-        covey = daemon.start()
-        covey.submit_many(count, bench.folder(_files(f"http://127.0.0.1:{provider.server_port}")), task="Go.")
+        covey = daemon.start(
+            "[workers]\nidle_secs = 20"
+        )  # so that no agent is weighed after its tools have gone
+        files = _files(f"http://127.0.0.1:{provider.server_port}", overlapping)
+        covey.submit_many(count, bench.folder(files), task="Go.")
         eventually(lambda: len(provider.waiting) == count or covey.status().ended, 600)
         assert not covey.status().ended, covey.wait("@1", 0)
-        _weigh(bench, daemon, count, "just after its tools ran")
-        if not bench.quick:
+        _weigh(bench, daemon, count, when, most)
+        if overlapping and not bench.quick:
             eventually(lambda: time.sleep(1) or not any(each.name in TOOLS for each in covey.workers()), 600)
-            _weigh(bench, daemon, count, "once its idle tools have been reaped")
+            _weigh(bench, daemon, count, "once its idle tools have been reaped", 20)
 
 
-def _weigh(bench, daemon, count, when):
+def _weigh(bench, daemon, count, when, most):
     workers = sum(each.session_id is not None for each in daemon.client.workers()) / count
     name = f"PSS for each of {count} such agents, daemon included, {when} ({workers:g} workers)"
-    bench.figure(name, pss_mb(daemon) / count, "MB", most=20)
+    bench.figure(name, pss_mb(daemon) / count, "MB", most=most)
 
 
-def _files(url):
+def _files(url, idempotent):
     auth = {"header": "Authorization", "value": "Bearer {key}"}
     files = {
         "relay/murmur.yaml": {"name": "relay", "version": "1", "runtime": "driver", "upstream_auth": auth},
@@ -82,4 +91,5 @@ def _files(url):
         files[f"{name}/hook.wat"] = wat_hook()
         entries.append({"name": name, "runtime": "hook", "source": name})
     agent = agent_manifest("", inference={"driver": {"artifact": "relay"}}) | {"artifacts": entries}
-    return files | wat.capsule(tools=dict.fromkeys(TOOLS, wat.ECHO), **agent)
+    keys = {name: {"idempotent": idempotent} for name in TOOLS}
+    return files | wat.capsule(tools=dict.fromkeys(TOOLS, wat.ECHO), entries=keys, **agent)

@@ -169,3 +169,19 @@ def test_a_drain_lets_a_running_tool_start_its_next_program(supervisor, project,
     (work / "go").touch()
     assert supervisor.drain(30, park=True).interrupted_calls == 0
     assert lines(work / "ran") == ["one", "two"]
+
+
+def test_a_drain_stops_an_agent_whose_tools_need_no_worker_at_its_next_turn(supervisor, project, stub):
+    model = stub(lambda asked: call("session-status") | {"hold": asked.turn == 3})
+
+    async def begin(host):
+        host.drain.begin(0, 30)
+        while host.pool.holds is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    supervisor.submit(project({"murmur.yaml": model.manifest(inference={"max_turns": 50})}), task="Go")
+    eventually(lambda: len(model.asked) == 4)
+    supervisor.embedded.run(begin)
+    model.release()
+    assert len(supervisor.drain(30, park=True).parked) == 1
+    assert len(model.asked) == 4

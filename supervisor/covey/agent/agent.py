@@ -77,7 +77,7 @@ class Agent:
     async def decide(self, question: Decide) -> Decision:
         """A decision depends on its question alone, and turns of tool calls keep asking the same few."""
         asked = encode(question)
-        if asked not in self._decided:
+        if asked not in self._decided or self.session.host.drain.begun:  # a drain holds the agent at its lane
             decision: Decision | Fault = await self._lane.call(question, idempotent=True)
             if isinstance(decision, Fault):
                 raise CoveyError("E-RUN-065", decision.message)
