@@ -1,5 +1,6 @@
 """What `covey new` writes, run as its README says but against a stub on a free port."""
 
+import json
 import re
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from covey.documents import parse_document, read_document
 from covey.stub.running import StubThread
 from covey.stub.script import Script
+from support.hooks import play_by_puppet
 from support.waiting import events
 
 
@@ -48,6 +50,11 @@ def test_the_repair_example_is_sent_back_once_and_then_passes_its_tests(written,
 
 def test_the_review_example_fans_out_is_refused_a_command_and_is_reopened_once(written, supervisor):
     folder = written("review")
+    manifest = read_document(folder / "murmur.yaml", dict)
+    for entry in manifest["artifacts"]:
+        if entry["runtime"] == "hook" and "source" in entry:
+            entry["config"] = play_by_puppet(folder / entry["source"])
+    (folder / "murmur.yaml").write_text(json.dumps(manifest))
     outcome = run_on_its_stub(supervisor, folder, "code")
     assert (outcome.status, outcome.result.splitlines()[-1]) == ("ok", "Verdict: changes needed.")
     assert [event["outcome"] for event in events(outcome, "delegation")] == ["completed"] * 3

@@ -6,7 +6,7 @@ from pathlib import Path
 
 # Each handler runs the source that the config gives for it, as the body of a function of `event`.
 PUPPET = """
-import dataclasses, json, os, time
+import dataclasses, json, os, pathlib, time
 import covey_hook
 from covey_hook import *
 from wit_world.imports import murmur_conversation_read as conversation_read, murmur_task_io_read as task_io
@@ -67,6 +67,14 @@ def puppet(project, name="puppet", *, mode="blocking", policy=None, entry=None, 
     project({f"{name}/murmur.yaml": manifest, f"{name}/hook.py": PUPPET})
     config = {event: textwrap.indent(textwrap.dedent(body), " ") for event, body in bodies.items()}
     return {"name": name, "runtime": "hook", "source": name, "config": config, **(entry or {})}
+
+
+def play_by_puppet(folder):
+    """Have the puppet run the source of the hook in `folder`, and return the `config` that its entry needs."""
+    source = (folder / "hook.py").read_text()
+    (folder / "hook.py").write_text(PUPPET)
+    load = f" if not state:\n  state.append({{}})\n  exec({source!r}, state[0])\n"
+    return {"every": load + " return state[0][name](event) if name in state[0] else None"}
 
 
 def hook_log(records, name="puppet"):
