@@ -57,6 +57,12 @@ def _private_files(pid):
     return {file for file in files if file.startswith(("socket:", "pipe:"))}
 
 
+def test_a_spare_has_one_thread_as_confining_it_needs(held):
+    spare = held[2]
+    eventually(lambda: spare.status() == psutil.STATUS_SLEEPING)
+    assert spare.num_threads() == 1
+
+
 def test_a_killed_spare_is_done_without(supervisor, held):
     session, worker, spare = held
     os.kill(spare.pid, signal.SIGKILL)
