@@ -10,7 +10,7 @@ import os
 import socket
 import typing
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,7 @@ class Server:
         self._secret = os.urandom(24).hex()
         self._keeper = 0
         self._server: asyncio.Server | None = None
+        self._held = ExitStack()
         self._callers: set[asyncio.Task[Any]] = set()
 
     async def listen(self) -> None:
@@ -47,10 +48,11 @@ class Server:
         self._host.home.folder("run").chmod(0o700)
         self.write_card()
         (self._folder / f"{self.name}.sock").unlink(missing_ok=True)
+        # The address must stay good until the end, as asyncio looks it up again from Python 3.13 on.
+        address = self._held.enter_context(protocol.socket_address(self._host.home, self.name))
         with socket.socket(socket.AF_UNIX) as listener:
-            with protocol.socket_address(self._host.home, self.name) as address:
-                listener.bind(address)
-                os.chmod(address, 0o600)
+            listener.bind(address)
+            os.chmod(address, 0o600)
             self._server = await asyncio.start_unix_server(self._serve, sock=listener.dup(), backlog=_BACKLOG)
 
     def write_card(self) -> None:
@@ -67,6 +69,7 @@ class Server:
         """Take no more callers, and give those that are owed an answer a moment to read it."""
         if self._server is not None:
             self._server.close()
+        self._held.close()
         if self._callers:
             await asyncio.wait(self._callers, timeout=_FAREWELL_SECS)
         for caller in self._callers:
