@@ -3,8 +3,10 @@
 import asyncio
 import configparser
 import json
+import os
 import re
 import socket
+import stat
 import subprocess
 import tomllib
 from contextlib import closing
@@ -185,3 +187,9 @@ def test_a_drain_stops_an_agent_whose_tools_need_no_worker_at_its_next_turn(supe
     model.release()
     assert len(supervisor.drain(30, park=True).parked) == 1
     assert len(model.asked) == 4
+
+
+def test_the_control_socket_s_address_lasts_while_it_listens(supervisor):
+    """From Python 3.13 on, asyncio looks it up when the server starts and when it stops."""
+    (listener,) = supervisor.embedded.host._server._server.sockets
+    assert stat.S_ISSOCK(os.stat(listener.getsockname()).st_mode)
