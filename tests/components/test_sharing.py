@@ -1,51 +1,28 @@
 """Tools that are given the same take turns in one worker."""
 
-from pathlib import Path
-
 import pytest
 
 from support import wat
-from support.waiting import eventually
+from support.waiting import events
 
 TOOLS = {"a": wat.constant("from a"), "b": wat.constant("from b")}
 
 
 @pytest.fixture
 def chain(supervisor, project):
-    """Calls the named tools in turn. Gives the steps, and for each the number of the worker that it ran in."""
+    """Calls the named tools in turn. Gives the steps, and for each the worker that it ran in."""
 
     def run(names, tools=TOOLS, **manifest):
-        steps = [{"id": "s", "tool": "gate"}]
-        for n, name in enumerate(names):
-            steps.append(
-                {"id": f"s{n}", "tool": name, "on_error": "continue", "depends_on": [steps[-1]["id"]]}
-            )
-        entries = manifest.pop("entries", {}) | {"gate": {"config": {"apart": True}}}
-        folder = project(wat.capsule(tools=tools | {"gate": wat.hold()}, entries=entries, **manifest))
-        session = supervisor.submit(folder, plan={"id": "p", "steps": steps})
-        eventually(Path(session.workdir, "started").exists)
-        used = []
-
-        async def watch(host):
-            for tool in tools:
-                _note_workers(host.sessions[session.session_id].gate.tools[tool], used)
-
-        supervisor.embedded.run(watch)
-        Path(session.workdir, "release").touch()
-        return supervisor.wait(session.session_id).report.steps[1:], used
+        steps = [
+            {"id": f"s{n}", "tool": name, "on_error": "continue", "depends_on": [f"s{n - 1}"][:n]}
+            for n, name in enumerate(names)
+        ]
+        report = supervisor.run_plan(
+            {"id": "p", "steps": steps}, project(wat.capsule(tools=tools, **manifest))
+        )
+        return report.steps, [event.get("worker") for event in events(report, "plan_step")]
 
     return run
-
-
-def _note_workers(tool, used):
-    start = tool.start
-
-    def noted(call, done):
-        record = call.on_start
-        call.on_start = lambda worker: (used.append(worker.number), record and record(worker))
-        return start(call, done)
-
-    tool.start = noted
 
 
 def test_tools_with_one_grant_share_a_worker_and_each_gives_its_own_answer(chain):
@@ -68,6 +45,17 @@ def test_a_tool_with_a_grant_or_a_ration_of_its_own_has_its_own_worker(chain, ma
     _, used = chain("abab", **manifest)
     assert used[:2] == used[2:]
     assert used[0] != used[1]
+
+
+def test_a_borrowed_worker_still_keeps_a_subtree_read_only(supervisor, project):
+    tools = {"free": wat.write("note"), "barred": wat.write("tests/t.txt")}
+    guarded = {"filesystem": {"read_only": ["tests"]}}
+    folder = project(wat.capsule(tools=tools, capabilities=guarded) | {"work/tests/t.txt": "judge"})
+    steps = [{"id": "a", "tool": "free"}, {"id": "b", "tool": "barred", "depends_on": ["a"]}]
+    report = supervisor.run_plan({"id": "p", "steps": steps}, folder, workdir=folder / "work")
+    assert [step.status for step in report.steps] == ["success", "failed"]
+    assert len({event["worker"] for event in events(report, "plan_step")}) == 1
+    assert (folder / "work/tests/t.txt").read_text() == "judge"
 
 
 def test_a_trap_names_the_tool_that_ran_and_spares_the_next(chain):
