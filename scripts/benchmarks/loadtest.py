@@ -24,7 +24,7 @@ _CONCURRENCY = 2
 def run(bench):
     gc.set_threshold(50_000)
     capsule = bench.folder(wat.capsule(tools={"echo": wat.ECHO}, entries={"echo": {"idempotent": True}}))
-    for steps, runs in ((5000, 4), (4, 24)):
+    for steps, runs in ((5000, 4), (4, 100)):
         plan = shaped("wide", steps, {"tool": "echo", "input": {}})
         request, count = make_request(capsule, plan=plan), bench.size(runs, _CONCURRENCY)
         with closing(Embedded(Home.find(bench.fresh_home()))) as embedded:

@@ -161,11 +161,10 @@ class Attempt:
     def _time(self, report: m.Timed) -> None:
         timings = report.timings
         shift = timings.shift = monotonic() - report.now
-        for index, venue in enumerate(timings.venues):
+        for index, (venue, count) in enumerate(timings.venues):
             if venue is not None and venue.born is not None and venue.ready is not None:
-                timings.venues[index] = Venue(
-                    self._link.worker_id(venue.id), venue.born + shift, venue.ready + shift
-                )
+                here = Venue(self._link.worker_id(venue.id), venue.born + shift, venue.ready + shift)
+                timings.venues[index] = here, count
         self._session.host.service(Timekeeping).publish(timings)
 
     async def _ended(self, report: m.Ended) -> Ending:

@@ -13,7 +13,7 @@ from covey.errors import CoveyError
 from covey.loadtest.observed import Sample
 
 _SHORTEST_PAUSE_SECS = 0.05
-_DUTY_WHEN_BUSY, _DUTY_WHEN_IDLE = 0.01, 0.1
+_DUTY_WHEN_BUSY, _DUTY_WHEN_IDLE = 0.005, 0.1
 _IDLE_SHARE = 0.5
 _BURST_WORKERS = 8
 

@@ -1,14 +1,15 @@
 """The times of a session's attempts at steps, items and calls, for a load test that is listening.
 
-A step can take as little as 30 microseconds, so an attempt is a packed row, and rows are passed on together.
+A step can take as little as 30 microseconds, so an attempt only extends a list, which is then cut into columns.
 """
 
 from __future__ import annotations
 
-import struct
+from array import array
 from collections.abc import Callable, Iterator
+from itertools import chain, groupby, repeat, starmap
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
@@ -16,9 +17,6 @@ from covey.pool.spec import Venue
 
 if TYPE_CHECKING:
     from covey.session.session import Session
-
-_ROW = struct.Struct("<iiddd")  # item or -1, index in `venues`, ready, started, ended
-_pack = _ROW.pack
 
 
 class Timing(NamedTuple):
@@ -39,18 +37,20 @@ class Timings(Struct, array_like=True):
     """The attempts of one session that ended in one turn of the loop."""
 
     session_id: str
-    steps: list[str] = []
-    rows: bytearray = bytearray()
-    venues: list[Venue | None] = []
-    causes: dict[int, str] = {}
-    """By row."""
+    steps: list[str]
+    items: list[int | None]
+    venues: list[tuple[Venue | None, int]]
+    """Each with how many attempts in a row ran there."""
+    causes: list[str | None]
+    times: tuple[bytes, bytes, bytes]
+    """Ready, started and ended, as arrays of doubles."""
     shift: float = 0
-    """Added to the times of the rows, which may be from another host's clock."""
+    """Added to those times, which may be from another host's clock."""
 
     def each(self) -> Iterator[Timing]:
-        for row, (item, venue, *times) in enumerate(_ROW.iter_unpack(self.rows)):
-            place = self.steps[row], None if item < 0 else item, self.venues[venue], self.causes.get(row)
-            yield Timing(*place, *(moment + self.shift for moment in times))
+        venues = chain.from_iterable(starmap(repeat, self.venues))
+        times = ([moment + self.shift for moment in array("d", column)] for column in self.times)
+        return starmap(Timing, zip(self.steps, self.items, venues, self.causes, *times, strict=True))
 
 
 class Timekeeping:
@@ -67,7 +67,7 @@ class Timekeeping:
 class Timesheet:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._timings: Timings | None = None
+        self._cells: list[Any] = []
 
     def add(
         self,
@@ -79,20 +79,17 @@ class Timesheet:
         started: float,
     ) -> None:
         """An attempt has just ended. `started` is 0 if it never did."""
-        timings, now = self._timings, monotonic()
-        if timings is None:
-            timings = self._timings = Timings(self._session.id, venues=[venue])
-            self._session.loop.call_soon(self._session.guarded, self._publish, timings)
-        venues = timings.venues
-        if venue is not venues[-1]:
-            venues.append(venue)
-        if cause is not None:
-            timings.causes[len(timings.steps)] = cause
-        timings.steps.append(step_id)
-        timings.rows += _pack(-1 if item is None else item, len(venues) - 1, ready, started or now, now)
+        if not self._cells:
+            self._session.loop.call_soon(self._session.guarded, self._publish)
+        now = monotonic()
+        self._cells += (step_id, item, venue, cause, ready, started or now, now)
 
-    def _publish(self, timings: Timings) -> None:
-        self._timings = None
+    def _publish(self) -> None:
+        cells, self._cells, width = self._cells, [], len(Timing._fields)
+        steps, items, venues, causes, *times = (cells[column::width] for column in range(width))
+        ready, started, ended = (array("d", column).tobytes() for column in times)
+        runs = [(venue, len(list(run))) for venue, run in groupby(venues)]
+        timings = Timings(self._session.id, steps, items, runs, causes, (ready, started, ended))
         self._session.host.service(Timekeeping).publish(timings)
 
 
