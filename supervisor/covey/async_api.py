@@ -1,7 +1,6 @@
 """The Python API for asyncio. Waiting holds no thread, so thousands of sessions can be awaited at once."""
 
 import asyncio
-import resource
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from covey.plan.report import Report
 from covey.session.model import Outcome, Update
 from covey.settings import Settings
 from covey.submission import Place, PlanSource
+from covey_workers.open_files import raise_file_limit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,8 +49,7 @@ class AsyncCovey:
 
     async def __aenter__(self) -> Self:
         self._blocking = await asyncio.to_thread(self._open)
-        # Each wait on a daemon is a connection, and the usual soft limit is 1,024.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        raise_file_limit()  # each wait on a daemon is a connection
         return self
 
     async def __aexit__(self, *_: object) -> None:

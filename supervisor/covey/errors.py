@@ -13,3 +13,8 @@ class CoveyError(Exception):
     def __str__(self) -> str:
         headline = f"error[{self.code}]: {self.message}"
         return f"{headline}\n  hint: {self.hint}" if self.hint else headline
+
+
+def not_utf8(error: UnicodeEncodeError) -> CoveyError:
+    """For a path or argument that no message or JSON document can carry."""
+    return CoveyError("E-IO-003", f"{error.object[:200]!r} is not UTF-8", "rename or retype it")

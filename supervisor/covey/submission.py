@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from covey.errors import CoveyError
+from covey.errors import CoveyError, not_utf8
 from covey.ids import now_ms
 from covey.session.model import PlanText, Request
 
@@ -54,7 +54,7 @@ def make_request(
     try:
         return msgspec.msgpack.decode(msgspec.msgpack.encode(fields | options), type=Request)
     except UnicodeEncodeError as error:
-        raise CoveyError("E-IO-003", f"{error.object[:200]!r} is not UTF-8", "rename or retype it") from error
+        raise not_utf8(error) from error
     except msgspec.ValidationError as error:
         raise CoveyError("E-MAN-003", f"bad option: {error}") from error
 

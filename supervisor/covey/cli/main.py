@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from covey.errors import CoveyError
+from covey.errors import CoveyError, not_utf8
 
 # By name: the module of this package that holds the command, and its line in the help.
 _SECTIONS = {
@@ -102,5 +102,5 @@ def main() -> None:
     except UnicodeEncodeError as error:
         from covey.cli.output import complain
 
-        complain(CoveyError("E-IO-003", f"{error.object[:200]!r} is not UTF-8", "rename or retype it"))
+        complain(not_utf8(error))
         sys.exit(1)

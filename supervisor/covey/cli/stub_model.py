@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ import click
 from covey.cli.options import PATH, json_option
 from covey.cli.output import say, say_json
 from covey.errors import CoveyError
+from covey_workers.open_files import raise_file_limit
 
 if TYPE_CHECKING:
     from covey.stub.script import Script
@@ -59,8 +59,7 @@ def stub_model(script_file: Path | None, port: int, until_eof: bool, as_json: bo
     script = Script() if script_file is None else read_document(script_file, Script)
     given = {name: value for name, value in overrides.items() if value is not None}
     script = convert(msgspec.json.decode(msgspec.json.encode(script)) | given, Script, "the options")
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    raise_file_limit()
     asyncio.run(_serve(script, port, until_eof, as_json))
 
 

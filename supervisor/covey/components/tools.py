@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 async def stage(session: Session) -> None:
     builds = [prepare(session, artifact, "tool") for artifact in session.capsule.of("tool")]
-    toolbox = Toolbox()
+    toolbox, rationed = Toolbox(), _rationed(session)
     for guest in await asyncio.gather(*builds, return_exceptions=True):
         if isinstance(guest, BaseException):
             raise guest
         toolbox.code.append(guest.compiled.native)
-        session.gate.add(WasmTool(guest, None if _rationed(session) else toolbox))
+        session.gate.add(WasmTool(guest, None if rationed else toolbox))
 
 
 def _rationed(session: Session) -> bool:

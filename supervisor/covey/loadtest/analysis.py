@@ -25,9 +25,8 @@ def analyse(levels: Sequence[Observed], graph: Graph | None, cores: int, **facts
     """`facts` are the fields of `Results` that say what was tested."""
     paths = [_median_path(level, graph) for level in levels]
     summaries = [_summary(level, path, cores) for level, path in zip(levels, paths, strict=True)]
-    whole = (
-        facts["interrupted"] and levels[:-1]
-    ) or levels  # a level that was cut short would pass for a drop
+    # A level that was cut short would pass for a drop.
+    whole = levels[:-1] if facts["interrupted"] and len(levels) > 1 else levels
     bend = knee([level.runs_per_sec for level in whole])
     shown = len(whole) - 1 if bend is None else bend
     figures = structs.asdict(summaries[shown])

@@ -5,7 +5,6 @@ import itertools
 import logging
 import os
 import random
-import resource
 import tempfile
 from collections.abc import Callable
 
@@ -21,6 +20,7 @@ from covey.pool.worker import Exit, Worker
 from covey.settings import WorkerSettings
 from covey_workers.link import encode
 from covey_workers.messages import MAX_MESSAGE_BYTES, Exited, FaultError, Forked, Spawn, ToWorker
+from covey_workers.open_files import raise_file_limit
 from covey_workers.wire import Wire
 
 _FILES_PER_WORKER = 2
@@ -40,7 +40,7 @@ class Pool:
         self.settings, self.policy, self._commit = settings, policy, commit
         self.cores = len(os.sched_getaffinity(0))
         self.workers: dict[int, Worker] = {}
-        self.file_limit = _raise_file_limit()
+        self.file_limit = raise_file_limit()
         self.on_exit: list[Callable[[Worker, Exit], None]] = []
         """Each hears of every worker that ends while its lane is open."""
         self.holds: Callable[[Lane], bool] | None = None
@@ -178,12 +178,6 @@ class Pool:
             elif worker.state == "ready" and idle and waited > self.settings.idle_secs:
                 worker.kill("it was idle")
         self._sweeper = self.loop.call_later(_SWEEP_SECS, self._sweep)
-
-
-def _raise_file_limit() -> int:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return most
 
 
 def _bind_nameless(router: "zmq.Socket[bytes]") -> int:

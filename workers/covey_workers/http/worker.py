@@ -1,15 +1,13 @@
 """The HTTP worker. One serves the whole host, so what it needs is imported after the fork."""
 
-import resource
-
 from covey_workers.link import Boot
+from covey_workers.open_files import raise_file_limit
 
 
 def main(boot: Boot) -> None:
     import asyncio
 
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    raise_file_limit()
     asyncio.run(_serve(boot))
 
 
