@@ -12,7 +12,7 @@ import pytest
 from covey import Covey, CoveyError
 from covey.daemon.client import Client
 from support.daemon import bash, lines, plan, until
-from support.waiting import events, eventually, gone
+from support.waiting import busy, events, eventually, gone
 
 
 def test_a_plan_is_submitted_seen_restarted_followed_and_awaited(covey, daemon, shell, project, work):
@@ -24,6 +24,7 @@ def test_a_plan_is_submitted_seen_restarted_followed_and_awaited(covey, daemon, 
 
     (listed,) = covey.json("ps")["capsules"]
     assert (listed["session_id"], listed["state"], listed["progress"]["total"]) == (session, "running", 1)
+    eventually(lambda: len(daemon.client.workers()) == 1)
     (worker,) = covey.json("workers")
     assert (worker["kind"], worker["session_id"], worker["state"]) == ("shell", session, "busy")
     assert psutil.pid_exists(worker["pid"])
@@ -61,7 +62,7 @@ def test_of_two_daemons_started_at_once_one_says_why_it_exits_and_the_other_serv
 def test_a_run_in_another_terminal_is_listed_and_stopped_with_no_daemon(covey, shell, project, supervisor):
     project({"plan.json": plan(bash("slow", "sleep 600"))})
     run = covey.start("plan", "run", "plan.json")
-    (worker,) = eventually(lambda: [each for each in supervisor.workers(True) if each.state == "busy"])
+    worker = busy(supervisor, "shell", everywhere=True)
     assert worker.worker_id.endswith(f"@{run.pid}")
     assert supervisor.workers() == []
     assert [(info.state, info.pid) for info in supervisor.sessions()] == [("running", run.pid)]
@@ -108,7 +109,7 @@ def test_a_suspended_run_does_not_hang_those_who_ask_about_it(covey, shell, proj
     monkeypatch.setattr("covey.daemon.client._PEER_SECS", 0.1)
     project({"plan.json": plan(bash("slow", "sleep 600"))})
     run = covey.start("plan", "run", "plan.json")
-    eventually(lambda: supervisor.workers(True))
+    busy(supervisor, "shell", everywhere=True)
     run.send_signal(signal.SIGSTOP)
     assert supervisor.wait("@1", 0).state == next(supervisor.watch("@1")).session.state == "running"
     with pytest.raises(CoveyError, match=f"pid {run.pid} does not answer"):

@@ -105,7 +105,7 @@ def test_asyncio_waits_for_many_at_once_and_cancelling_a_run_cancels_its_session
             queued = await covey.submit(shell, plan=plan(bash("a", until("go"))), workdir=work)
             waits = [asyncio.create_task(covey.wait(queued.session_id)) for _ in range(100)]
             doomed = asyncio.create_task(covey.run(shell, plan=plan(bash("b", "sleep 600"))))
-            while len(await covey.workers()) < 2:  # noqa: ASYNC110
+            while sum(each.kind == "shell" for each in await covey.workers()) < 2:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             assert threading.active_count() < 50
             doomed.cancel()

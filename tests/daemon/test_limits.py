@@ -20,7 +20,7 @@ from covey.session.session import Session
 from covey.settings import WorkerSettings
 from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
-from support.waiting import events, eventually, gone
+from support.waiting import busy, events, eventually, gone
 
 TESTS = str(Path(__file__).parents[1])
 ECHO = plan({"id": "a", "tool": "echo"})
@@ -33,15 +33,11 @@ def tools(project):
     return project({"murmur.yaml": SHELL | {"artifacts": artifacts}, **files})
 
 
-def busy(covey, kind):
-    return eventually(lambda: next((w for w in covey.workers() if (w.kind, w.state) == (kind, "busy")), None))
-
-
 def test_capsules_that_ignore_sigterm_are_stopped_side_by_side(supervisor, shell, work):
     stubborn = plan(bash("a", 'trap "" TERM; echo x >> ran; sleep 600'))
     ids = [each.session_id for each in supervisor.submit_many(20, shell, plan=stubborn, workdir=work)]
     eventually(lambda: len(lines(work / "ran")) == 20)
-    processes = [psutil.Process(worker.pid) for worker in supervisor.workers()]
+    processes = [psutil.Process(worker.pid) for worker in supervisor.workers() if worker.session_id]
     began = time.monotonic()
     stopped = supervisor.stop_many(ids, 1)
     assert time.monotonic() - began < 20  # what one after another would take

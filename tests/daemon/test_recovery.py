@@ -16,7 +16,7 @@ from covey.settings import SessionSettings
 from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
 from support.stub import call
-from support.waiting import events, eventually, gone
+from support.waiting import busy, events, eventually, gone
 
 THREE_STEPS = plan(
     bash("one", "echo one >> ran"),
@@ -63,7 +63,7 @@ def test_a_step_is_retried_after_its_worker_and_then_its_supervisor_are_killed(d
     first = client.submit(shell, plan=THREE_STEPS, workdir=work).session_id
     second = client.submit(shell, plan=plan(bash("z", "echo z >> ran")), workdir=work).session_id
     eventually(lambda: len(lines(work / "ran")) == 2)
-    os.kill(client.workers()[0].pid, signal.SIGKILL)
+    os.kill(busy(client, "shell").pid, signal.SIGKILL)
     eventually(lambda: len(lines(work / "ran")) == 3)
     assert eventually(lambda: daemon.log("worker_died"))[0]["exit"] == "killed by SIGKILL"
     daemon.kill()

@@ -13,7 +13,7 @@ from covey.settings import SessionSettings, Settings
 from support import wat
 from support.browser import CHROMIUM, MARKUP, Tab, chromium
 from support.daemon import Daemon
-from support.waiting import eventually
+from support.waiting import busy
 
 SHELL = {"shell": {"allow": ["sleep", "echo", "ls"]}}
 NAP = {"id": "nap", "steps": [{"id": "nap", "shell": "sleep 600", "idempotent": True}]}
@@ -141,7 +141,7 @@ def test_a_resumed_plan_keeps_the_steps_that_had_succeeded(supervisor, project, 
 def test_the_buttons_restart_a_worker_and_cancel_a_session_of_a_real_daemon(covey, project, daemon, tab):
     client = daemon.start()
     session = client.submit(project(wat.capsule(capabilities=SHELL)), plan=NAP).session_id
-    (first,) = eventually(lambda: [worker for worker in client.workers() if worker.state == "busy"])
+    first = busy(client, "shell")
     page = tab.page
     page.goto(covey.json("dashboard")["url"])
     assert " MB" in page.text_content("#workers tr")

@@ -15,7 +15,7 @@ from covey.home import shipped
 from covey.models.redirect import Redirect
 from support.daemon import Daemon
 from support.door import QUEUE, Door, message, state
-from support.waiting import events, eventually
+from support.waiting import busy, events, eventually
 
 SHELL = {"shell": {"allow": ["echo", "sleep"]}}
 
@@ -57,7 +57,7 @@ def test_a_harness_streams_fails_and_is_cancelled_task_by_task(toy, supervisor):
     assert "toy failed (harness-error): exit code 1: no luck" in status_text(door.ask("quit no luck"))
     assert "max_turns of 3" in status_text(door.ask("echo a\necho b\necho c\necho d"))
     sleeper = door.send("sleep 600")
-    eventually(lambda: any(each.kind == "shell" and each.state == "busy" for each in supervisor.workers()))
+    busy(supervisor, "shell")
     eventually(lambda: events(door.session, "harness_tool_call")[-1]["tool_name"] == "sleep")
 
     async def as_another_harness(host):

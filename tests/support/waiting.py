@@ -16,6 +16,14 @@ def eventually(condition, timeout=60):
     return value
 
 
+def busy(covey, kind, everywhere=False):
+    """A worker of this kind, once one is at work. The supervisor's own, such as its probe, come and go."""
+    wanted = (kind, "busy")
+    return eventually(
+        lambda: next((w for w in covey.workers(everywhere) if (w.kind, w.state) == wanted), None)
+    )
+
+
 def gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
