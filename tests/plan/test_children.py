@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from covey import Covey
 from covey_workers.messages import Birth
 from support import wat
-from support.plans import bash
+from support.plans import bash, plan
 from support.waiting import events, eventually
 
 KID = {"capsule": "kid"}
@@ -107,6 +108,23 @@ def test_a_child_that_traps_or_runs_late_fails_its_step(run):
     assert "trapped" in report.step("b").error
     outcomes = {line["capsule"]: line["outcome"] for line in events(report, "delegation")}
     assert outcomes == {"kid": "timed_out", "trap": "failed"}
+
+
+def test_a_resume_does_not_set_back_the_time_limit_of_a_child(run, home):
+    run.grant(children={"kid": wat.script_holding()})
+    steps = plan({**KID, "input": "x", "timeout_secs": 1, "idempotent": True})
+    with Covey(home) as first:
+        session = first.submit(run.folder, plan=steps).session_id
+        first.drain(0, park=True)
+
+    def one_short_life():
+        with Covey(home) as covey:
+            if (report := covey.wait(session, 0).report) is None:
+                covey.wait(covey.resume(session).session_id, 0.4)
+                covey.drain(0, park=True)
+            return report
+
+    assert "timed out after 1 s" in eventually(one_short_life).step("a").error
 
 
 def test_no_worker_secret_reaches_a_file_a_result_or_an_environment(run, tmp_path):

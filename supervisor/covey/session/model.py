@@ -9,6 +9,8 @@ from covey.plan.report import Report
 
 TIMED_OUT = "E-RUN-054"
 """The code with which a child ends when its time is up."""
+WIND_DOWN_SECS = 20
+"""A session that was cancelled is killed after this long."""
 
 
 class PlanText(Struct, frozen=True):

@@ -24,15 +24,15 @@ from covey.session.admission import Slot
 from covey.session.children import Children
 from covey.session.feed import Feed
 from covey.session.gate import Gate
-from covey.session.model import TIMED_OUT, Ending, Problem, Request
+from covey.session.model import WIND_DOWN_SECS, Ending, Problem, Request
 from covey.session.paths import Paths
+from covey.session.time_limit import TimeLimit
 
 if TYPE_CHECKING:
     from covey.supervisor import Supervisor
 
 T = TypeVar("T")
 
-_WIND_DOWN_SECS = 20
 _RERUN_OWED = "rerun_owed"
 """The entry by which a rerun outlasts a supervisor that goes away before it has begun."""
 
@@ -143,7 +143,7 @@ class Session(LoopActor):
             self.stopping = Ending(status, error=None if error is None else Problem.of(error))
             self._work.cancel()
             self.children.cancel()
-            self._after(_WIND_DOWN_SECS, self.halt)
+            self._after(WIND_DOWN_SECS, self.halt)
 
     def fail(self, error: BaseException) -> None:
         """End now, as `failed`."""
@@ -178,8 +178,8 @@ class Session(LoopActor):
 
     async def _run(self) -> Ending:
         await self.slot.take()
-        if (limit := self.request.time_limit_secs) is not None:
-            self._after(limit, self.cancel, "canceled", CoveyError(TIMED_OUT, f"timed out after {limit:g} s"))
+        if self.request.time_limit_secs is not None:
+            TimeLimit(self, self.request.time_limit_secs)
         self.state = "starting"
         for warning in self.capsule.warnings:
             self.feed.warn(warning)
