@@ -21,7 +21,7 @@ async def kill_workers(pool: Pool, rate: float, seed: int, kills: list[Kill]) ->
         due += chance.uniform(0.5, 1.5) / rate
         draw = chance.random()
         await asyncio.sleep(due - monotonic())
-        while not (alive := [w for w in pool.workers.values() if w.state == "ready" and w.id not in struck]):
+        while not (alive := [w for w in pool.workers.values() if _is_target(w) and w.id not in struck]):
             await asyncio.sleep(_LOOK_AGAIN_SECS)
             due = monotonic()
         victim = alive[int(draw * len(alive))]
@@ -31,6 +31,11 @@ async def kill_workers(pool: Pool, rate: float, seed: int, kills: list[Kill]) ->
         kills.append(kill := Kill(monotonic(), victim.id))
         for place, ticket in enumerate(victim.pending.values()):
             ticket.on_start = partial(_rerun, kill, place)  # the caller's own was spent on the first dispatch
+
+
+def _is_target(worker: Worker) -> bool:
+    """The probe runs once, for the supervisor, so it is no part of the load."""
+    return worker.state == "ready" and worker.lane.spec.kind != "probe"
 
 
 def _rerun(kill: Kill, place: int, worker: Worker) -> None:
