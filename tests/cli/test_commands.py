@@ -52,6 +52,7 @@ def test_a_plan_runs_and_its_records_can_be_read_checked_and_removed(covey, proj
     trace.write_bytes(trace.read_bytes().replace(b"success", b"failed", 1))
     assert "chain breaks" in covey("trace", "verify", code=1).stdout
     assert [row["session_id"] for row in covey.json("trace", "list")] == [report["session_id"]]
+    assert "write @1" in covey("trace", "rm", "1", code=1).stderr
     covey("trace", "rm", "@1")
     assert not trace.exists()
     assert "no session matches" in covey("trace", "show", code=1).stderr

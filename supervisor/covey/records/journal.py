@@ -14,6 +14,7 @@ from covey.errors import CoveyError
 FORMAT = 1
 _BUSY_SECS = 30
 _ROWS_PER_SESSION = 1 << 32
+_SURE_SUFFIX_DIGITS = 4
 
 _SETTINGS = (
     "synchronous = NORMAL",
@@ -122,6 +123,9 @@ class Journal:
     def find(self, name: str, workdir: Path | None = None) -> Row:
         """The session that `name` stands for: an id, a unique suffix, or `@N` for the Nth newest root."""
         name = _encodable(name)
+        if name.isdecimal() and len(name) < _SURE_SUFFIX_DIGITS:
+            hint = f"write @{name} to count from the newest, or give more of the id"
+            raise CoveyError("E-RUN-022", f"'{name}' could be a number or the end of a session's id", hint)
         if name.startswith("@") and name[1:].isdecimal() and 0 < len(name[1:].lstrip("0")) < 18:
             found = self.newest(1, int(name[1:]) - 1, workdir)
         else:
