@@ -1,6 +1,7 @@
 """The stub, as the providers' own clients see it."""
 
 import json
+import os
 import time
 import urllib.error
 import urllib.request
@@ -130,6 +131,10 @@ def test_the_command_serves_a_script_from_another_process():
     with StubProcess(Script((Turn("hi"),))) as model:
         assert post(model.url) == "hi"
         assert model.stats()["answered"] == 1
+
+
+def test_the_command_takes_a_closed_stdin_for_one_that_has_ended(covey):
+    assert covey.json("stub-model", "--port", 0, "--until-eof", preexec_fn=lambda: os.close(0))["port"]
 
 
 def test_the_command_names_a_misspelt_key(covey, project):

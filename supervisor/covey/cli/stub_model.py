@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,6 @@ async def _serve(script: Script, port: int, until_eof: bool, as_json: bool) -> N
 
 
 def _stop_at_eof() -> None:
-    while os.read(0, 1 << 16):
+    while sys.stdin and os.read(0, 1 << 16):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
