@@ -19,7 +19,10 @@ def tally(outcome):
 def test_done_without_proof_gets_bounded_retries_and_exits_3(covey, project, stub, home):
     model = stub("done")
     project({"murmur.yaml": model.manifest(capabilities={"shell": {"allow": ["bash"]}}, lifecycle=checked())})
-    assert covey("run", "--task", "write out.txt", code=3).stdout.endswith("status:  done_check_unmet\n")
+    done = covey("run", "--task", "write out.txt", code=3)
+    assert done.stdout.endswith("status:  done_check_unmet\n")
+    (output,) = home.root.rglob("done_check.txt")
+    assert (str(output) in done.stderr, "Stdout:\nlooked" in output.read_text()) == (True, True)
     feedback = (
         f"Done check\n<untrusted-content source=done-check>\n$ {CHECK}\n"
         "Exit code: 1\nStdout:\nlooked\n\nStderr:\n\n</untrusted-content>"

@@ -60,14 +60,14 @@ class CheckRun(Struct, frozen=True, omit_defaults=True):
         return {name: getattr(self, name) for name in names.split()}
 
     def feedback(self, command: str, timeout_secs: int) -> str:
-        lines = ["Done check", fenced("done-check", f"$ {command}\n{self._body()}")]
+        lines = ["Done check", fenced("done-check", f"$ {command}\n{self.body()}")]
         if self.resource_limit is not None:
             lines.append(f"Resource limit: capabilities.resources.{self.resource_limit}")
         if self.outcome == "timed_out":
             lines.append(f"Stopped after {timeout_secs} s by lifecycle.done_check.timeout_secs.")
         return "\n".join(lines)
 
-    def _body(self) -> str:
+    def body(self) -> str:
         if self.not_started is not None:
             return f"Did not start: {self.not_started}"
         code = "none" if self.exit_code is None else self.exit_code

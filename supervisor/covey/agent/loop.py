@@ -260,6 +260,7 @@ class TaskRun:
         run, self.progress.check = self.progress.check, None
         assert run is not None
         self.trace_check(run, self.progress.tally.check_runs, reopened)
+        (self.session.paths.made("out") / "done_check.txt").write_bytes(run.body().encode())
         return run
 
     async def _judge(self) -> None:

@@ -34,7 +34,7 @@ def demo(as_json: bool) -> None:
         modules.mkdir()
         for module in library.glob("*.py"):
             shutil.copyfile(module, modules / module.name)
-        outcome = run_to_end(example, plan=example / "plan.yaml", workdir=workdir)
+        outcome = run_to_end(example, plan=example / "plan.yaml", workdir=workdir).outcome
     if outcome.report is not None and outcome.report.completed and not as_json:
         say(f"\n{outcome.report.step('summary').output}\n")
     conclude(outcome, as_json)

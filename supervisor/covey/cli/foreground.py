@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.api import Covey
-from covey.cli.progress import follow
+from covey.cli.progress import Followed, follow
 from covey.submission import make_request
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def run_to_end(
     capsule: Path | None, on_update: Callable[[Outcome], None] | None = None, **options: Any
-) -> Outcome:
+) -> Followed:
     """Through the daemon if one is up, else in this process. The options are those of `make_request`."""
     with Covey() as covey:
         (queued,) = covey.submit_request(make_request(capsule, **options))

@@ -49,7 +49,7 @@ def run_plan(file: Path, folder: Path | None, manifest: Path | None, as_json: bo
     """
     from covey.cli.foreground import run_to_end
 
-    conclude(run_to_end(manifest or folder, plan=file, **launch), as_json)
+    conclude(run_to_end(manifest or folder, plan=file, **launch).outcome, as_json)
 
 
 def conclude(outcome: Outcome, as_json: bool) -> None:

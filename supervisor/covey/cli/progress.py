@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from covey.cli.output import note, one_line, printable
+from covey.session.model import WIND_DOWN_SECS
 
 if TYPE_CHECKING:
     from covey.api import Covey
@@ -21,19 +23,26 @@ _BAR_AFTER_SECS = 0.2  # a short run is over before Rich has been imported
 _ECHO_SECS = 0.1  # timeout(1) sends its signal twice: to the process, then to its group
 
 
-def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] | None = None) -> Outcome:
+class Followed(NamedTuple):
+    outcome: Outcome
+    terminated: bool
+    """SIGTERM killed it: by coming twice, or because the session did not wind down in time."""
+
+
+def follow(covey: Covey, session_id: str, on_update: Callable[[Outcome], None] | None = None) -> Followed:
     """Wait for a session to end. One SIGINT or SIGTERM cancels it, and a second kills it."""
     with caught_signals() as caught, ExitStack() as stack:
-        view, answered = _View(stack), 0
+        view, answered, killed_at = _View(stack), 0, math.inf
         for update in covey.watch(session_id, every=0.05):
             if len(caught) > answered:
                 answered = len(caught)
                 update.lines.append("killing" if answered > 1 else "cancelling; interrupt again to kill")
+                killed_at = time.monotonic() + (0 if answered > 1 else WIND_DOWN_SECS)
                 covey.cancel(session_id, force=answered > 1)
             view.show(update)
             if on_update is not None:
                 on_update(update.session)
-    return update.session
+    return Followed(update.session, time.monotonic() >= killed_at and caught[-1] == signal.SIGTERM)
 
 
 @contextmanager

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from covey.capsule.model import Capsule
     from covey.session.model import Outcome, Request
 
+_TERMINATED = 143
+
 
 @click.command()
 @options.folder_argument
@@ -80,16 +82,16 @@ def run(
     if launch["resume"] is not None and launch["workdir"] is None:
         note("the conversation goes on in a new, empty work folder; --workdir names one that has its files")
     announcer = _Announcer(as_json, _details(manifest or folder, launch) if verbose else None)
-    outcome = run_to_end(manifest or folder, announcer.see, task=options.task_text(task), **launch)
-    conclude(outcome, as_json)
+    followed = run_to_end(manifest or folder, announcer.see, task=options.task_text(task), **launch)
+    conclude(*followed, as_json)
 
 
-def conclude(outcome: Outcome, as_json: bool) -> None:
+def conclude(outcome: Outcome, terminated: bool, as_json: bool) -> None:
     """Print how a capsule's session ended, and exit with its code."""
     if outcome.error is not None:
         error = outcome.error.error()
         if outcome.status == "done_check_unmet":
-            error.hint = error.hint or f"to see why, run it in the work folder, {outcome.workdir}"
+            error.hint = error.hint or f"its last output is in {outcome.records_dir}/out/done_check.txt"
         complain(error)
     if not as_json:
         if outcome.result and outcome.status in EXIT_CODES:
@@ -98,7 +100,7 @@ def conclude(outcome: Outcome, as_json: bool) -> None:
             else:  # stdout keeps to the lines that programs read
                 note(f"the answer is in {outcome.records_dir}/out/result.txt")
         say(f"status:  {outcome.status or outcome.state}")
-    sys.exit(exit_code(outcome.status))
+    sys.exit(_TERMINATED if terminated else exit_code(outcome.status))
 
 
 class _Announcer:

@@ -218,16 +218,16 @@ def resume(session: str | None, everything: bool, accept_changes: bool, as_json:
             sys.exit(_resume_all(covey, accept_changes, as_json))
         from covey.cli import plan, progress, run
 
-        outcome = covey.wait(session or "@1", 0)
+        outcome, terminated = covey.wait(session or "@1", 0), False
         if outcome.status != "ok":
             resumed = covey.resume(outcome.session_id, accept_changes=accept_changes)
-            outcome = progress.follow(covey, resumed.session_id)
+            outcome, terminated = progress.follow(covey, resumed.session_id)
         else:
             note(f"{outcome.session_id} had ended ok, so nothing was run")
     if outcome.kind == "plan":
         plan.conclude(outcome, as_json)
     say_json(outcome) if as_json else say(f"session: {outcome.session_id}")
-    run.conclude(outcome, as_json)
+    run.conclude(outcome, terminated, as_json)
 
 
 def session_table(found: list[SessionInfo]) -> Table:
