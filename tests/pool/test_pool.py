@@ -13,6 +13,7 @@ from covey.pool.launch import launch
 from covey.pool.pool import Pool
 from covey.pool.restarts import RestartPolicy
 from covey.pool.spec import WorkerSpec
+from covey.pool.worker import Worker
 from covey.settings import WorkerSettings
 from support.puppet import Did, Do, Setup
 from support.waiting import gone
@@ -78,6 +79,18 @@ async def test_every_call_gets_its_own_result_from_another_process(rig):
 async def test_the_pid_on_record_is_the_one_the_host_sees(rig):
     lane = rig.lane()
     assert (await lane.call(Do())).pid == lane.workers[0].pid
+
+
+@with_rig
+async def test_a_worker_gets_no_call_until_its_pid_is_known(rig, monkeypatch):
+    forked, late = Worker.forked, []
+    monkeypatch.setattr(Worker, "forked", lambda *report: late.append(report))
+    lane = rig.lane()
+    call = asyncio.ensure_future(lane.call(Do("echo", "watched")))
+    await until(lambda: late and lane.workers[0].heard)
+    assert (lane.workers[0].state, lane.workers[0].pending) == ("starting", {})
+    forked(*late[0])
+    assert (await call).text == "watched"
 
 
 @with_rig

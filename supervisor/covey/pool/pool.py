@@ -144,7 +144,7 @@ class Pool:
         if (worker := self.workers.get(report.worker)) is None:
             return
         if isinstance(report, Forked):
-            worker.pid = report.pid
+            guarded(worker.lane.owner, worker.forked, report.pid)
         else:
             self.drain()  # its last results may have come by the other road
             self._bury(worker, report.status, crashed=True)

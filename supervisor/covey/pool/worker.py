@@ -81,6 +81,7 @@ class Worker:
         self._last_sent = 0
         self._set_up_for = lane
         self._moving = False
+        self._early: Ready | None = None
         self._killed: Exit | None = None
         self._asks: set[asyncio.Task[None]] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -170,6 +171,11 @@ class Worker:
         except (DecodeError, UnicodeDecodeError, RecursionError) as error:
             self.kill(f"it sent a malformed message: {error}", crashed=True)
 
+    def forked(self, pid: int) -> None:
+        self.pid = pid
+        if self._early is not None:
+            self._ready(self._early)
+
     def exited(self, status: int | str, crashed: bool) -> None:
         self.state = "dead"
         killed = self._killed or Exit(status, crashed=crashed)
@@ -185,6 +191,9 @@ class Worker:
         if self._moving and message.refusal is not None:
             self.kill(message.refusal.message)  # its calls go to a new worker, which mends or names the cause
         if self.state != "starting":
+            return
+        if self.pid is None:  # it has overtaken the spawner's report, and cannot be monitored yet
+            self._early = message
             return
         if message.refusal is not None:
             self.kill(message.refusal.message)
