@@ -60,22 +60,6 @@ def test_a_session_that_needs_this_host_is_tied_to_it(load, tmp_path, manifest, 
     assert "holds files" in rules.tie(request, capsule, str(capsule.folder))
 
 
-@pytest.mark.parametrize(
-    ("step", "entry", "own", "expected"),
-    [
-        (None, None, False, False),
-        (None, None, True, True),
-        (None, True, False, True),
-        (False, True, True, False),
-    ],
-)
-def test_the_nearest_word_on_running_twice_counts(load, step, entry, own, expected):
-    kid = load(wat.capsule("kid", script=wat.SCRIPT_ECHO, folder="kid", idempotent=own), "kid")
-    declared = {"name": "kid", "runtime": "capsule", "source": "kid", "idempotent": entry}
-    parent = load(wat.capsule(artifacts=[declared], capabilities={"spawn": {"allow": ["kid"]}}))
-    assert rules.idempotent(make_request(kid.folder, idempotent=step), kid, parent) is expected
-
-
 def unpack(parcel, cache, sessions=1):
     """The capsule as a new actor of a node gets it, and the files that travelled."""
     sent = []

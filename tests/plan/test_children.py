@@ -9,7 +9,7 @@ import pytest
 from covey import Covey
 from covey_workers.messages import Birth
 from support import wat
-from support.plans import bash, plan
+from support.plans import bash, kill_workers, plan
 from support.waiting import events, eventually
 
 KID = {"capsule": "kid"}
@@ -90,6 +90,27 @@ def test_three_children_run_at_once_each_in_its_own_process_and_folder_and_all_a
         assert re.fullmatch("dlg_[0-9a-f]{32}", line["delegation_id"])
         assert (line["parent_id"], line["capsule"], line["version"]) == (root["event_id"], "kid", "0.1.0")
         assert not {"plan_id", "step_id", "kind"} & line.keys()
+
+
+@pytest.mark.parametrize(
+    ("step", "entry", "own", "status"),
+    [
+        (None, None, True, "success"),
+        (None, True, False, "success"),
+        (True, False, False, "success"),
+        (False, True, True, "failed"),
+    ],
+)
+def test_the_nearest_word_on_running_twice_counts_for_a_killed_child(run, project, step, entry, own, status):
+    declared = {"name": "kid", "runtime": "capsule", "source": "kid", "idempotent": entry}
+    project(wat.capsule("kid", script=wat.script_holding(), folder="kid", idempotent=own))
+    run.grant(artifacts=[declared], capabilities={"spawn": {"allow": ["kid"]}})
+    session = run.submit({**KID, "input": "x", "idempotent": step})
+    children = Path(run.supervisor.wait(session, 0).records_dir, "children")
+    (started,) = eventually(lambda: list(children.glob("*/started")))
+    kill_workers(run.supervisor, "capsule")
+    started.with_name("release").touch()
+    assert run.report(session).step("a").status == status
 
 
 def test_cancelling_a_plan_ends_its_children(run):

@@ -1,4 +1,4 @@
-"""Which sessions are placed on a node, and which of them may run twice."""
+"""Which sessions are placed on a node."""
 
 from __future__ import annotations
 
@@ -43,16 +43,6 @@ def refuse_literal_keys(capsule: Capsule) -> None:
                 f"{capsule.path}: gateway.api_key of '{entry.name}' is a key, and no key is sent to a node"
             )
             raise CoveyError(CANNOT_TRAVEL, message, "write ${NAME} there, and set NAME on each node")
-
-
-def idempotent(request: Request, capsule: Capsule, parent: Capsule | None) -> bool:
-    """As the plan step says, else the parent's entry for it, else its own manifest."""
-    entries = [] if parent is None else parent.of("capsule")
-    said = [
-        request.idempotent,
-        *(each.entry.idempotent for each in entries if each.location in (capsule.folder, capsule.path)),
-    ]
-    return next((word for word in said if word is not None), capsule.manifest.idempotent)
 
 
 def _waits(request: Request, lifecycle: Lifecycle) -> bool:

@@ -60,7 +60,6 @@ class StandIn(Session):
         self._cluster = host.service(Cluster)
         self._attempt: Attempt | None = None
         self._coming_home = False
-        self._idempotent = rules.idempotent(request, capsule, None if parent is None else parent.capsule)
         self._tie = self._find_tie()
         if self._tie is None:
             self.slot = Slot(self._cluster.admission, self.root.id)
@@ -93,7 +92,7 @@ class StandIn(Session):
         super().halt()
 
     def _may_repeat(self, attempt: Attempt) -> bool:
-        return self._idempotent or not attempt.had_effects
+        return self.idempotent or not attempt.had_effects
 
     def _find_tie(self) -> str | None:
         if not self.event_id:
@@ -106,7 +105,7 @@ class StandIn(Session):
             self.feed.warn(f"note: {self.manifest.name} runs on this host, as {self._tie}")
             return await super()._run()
         rules.refuse_literal_keys(self.capsule)
-        if self.log.recall(EFFECTS, bool) and not self._idempotent:
+        if self.log.recall(EFFECTS, bool) and not self.idempotent:
             raise _interrupted("the supervisor died while the capsule ran on a node")
         await self._cluster.join(self.root.request.cluster or "")
         restarts = Restarts(self.host.settings.restart)
@@ -139,12 +138,19 @@ class StandIn(Session):
             spawner = Spawner(spawner_variables(self)["MURMUR_SPAWNER"], trusted(self))
         return Start(
             self.id,
-            structs.replace(self.request, cluster=None, environ={}, placed=True, spawner=spawner),
+            structs.replace(
+                self.request,
+                cluster=None,
+                environ={},
+                placed=True,
+                spawner=spawner,
+                idempotent=self.idempotent,
+            ),
             parcel,
             self.depth,
             str(self.paths.records),
             facts,
-            guarded=not self._idempotent,
+            guarded=not self.idempotent,
             timed=bool(self.host.service(Timekeeping).listeners),
         )
 

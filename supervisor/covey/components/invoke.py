@@ -33,7 +33,7 @@ class Invocations:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._replays = session.manifest.idempotent
+        self._replays = session.idempotent
         self._results = {} if session.rerun else session.log.recall_all("invoke/", ToolResult)
         self._attempt = os.urandom(4).hex() if session.rerun else ""
         self._history = hashlib.sha256()

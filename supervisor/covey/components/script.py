@@ -50,7 +50,7 @@ async def stage(session: Session) -> None:
 
 
 async def run(session: Session) -> Ending:
-    guest, log, idempotent = session.part(_Script).guest, session.log, session.manifest.idempotent
+    guest, log, idempotent = session.part(_Script).guest, session.log, session.idempotent
     past = log.recall("script", _Attempt)
     if past is not None and not session.rerun and (past.ending is not None or not idempotent):
         return past.ending or _failed(INTERRUPTED)

@@ -60,7 +60,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cluster: str | None = None
     """The address of the Ray cluster on which a root and its descendants are placed."""
     idempotent: bool | None = None
-    """What a child's plan step says, if anything."""
+    """What a child's plan step says, if anything. On a node, what the root's supervisor has worked out."""
     placed: bool = False
     """This supervisor runs it as a node of a cluster, for the root's supervisor."""
     spawner: Spawner | None = None

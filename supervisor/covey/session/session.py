@@ -112,6 +112,17 @@ class Session(LoopActor):
         if error is not None:
             self.fail(error)
 
+    @property
+    def idempotent(self) -> bool:
+        """It may be run again from its start: as its plan step says, else its parent's entry, else its manifest."""
+        entries = [] if self.parent is None else self.parent.capsule.of("capsule")
+        places = (self.capsule.folder, self.capsule.path)
+        said = [
+            self.request.idempotent,
+            *(each.entry.idempotent for each in entries if each.location in places),
+        ]
+        return next((word for word in said if word is not None), self.manifest.idempotent)
+
     def part(self, make: Callable[[Session], T]) -> T:
         """This session's one instance of `make`, made on first use."""
         if make not in self._parts:
