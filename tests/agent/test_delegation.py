@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import psutil
 import pytest
 
 from covey import Covey
@@ -9,7 +8,7 @@ from covey.records.read import tree_traces
 from covey.settings import SessionSettings, Settings
 from support.agents import delegate, recursive, spent
 from support.stub import call
-from support.waiting import events, eventually, gone
+from support.waiting import events, eventually, gone, running
 
 
 def family(model, child=None, **lead):
@@ -107,13 +106,9 @@ def test_cancelling_the_root_ends_every_descendant(supervisor, project, stub):
     model = stub(turn)
     root = supervisor.submit(project({"murmur.yaml": recursive(model)}), task="x")
     model.wait_held(4)
-    workers = eventually(lambda: len(found := _capsule_workers()) == 7 and found)
+    workers = eventually(lambda: len(found := running("covey-capsule")) == 7 and found)
     supervisor.cancel(root.session_id)
     outcome = supervisor.wait(root.session_id)
     assert [events(session)[-1]["exit_status"] for session in sessions_of(outcome)] == ["canceled"] * 7
     assert [event["outcome"] for event in events(outcome, "delegation")] == ["terminated"] * 2
     assert all(map(gone, workers))
-
-
-def _capsule_workers():
-    return [child for child in psutil.Process().children(recursive=True) if child.name() == "covey-capsule"]

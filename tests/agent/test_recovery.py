@@ -3,21 +3,13 @@
 import json
 from pathlib import Path
 
-import psutil
-
 from covey.records.read import tree_traces
 from support.agents import delegate, recursive, spent
 from support.stub import call
-from support.waiting import events, eventually
+from support.waiting import events, eventually, running
 
 APPEND = call("bash", command="echo x >> log; sleep 600")
 SHELL = {"shell": {"allow": ["bash", "sleep"]}}
-
-
-def kill_worker():
-    children = psutil.Process().children(recursive=True)
-    (worker,) = [child for child in children if child.name() == "covey-capsule"]
-    worker.kill()
 
 
 def started(covey, *arguments):
@@ -35,7 +27,8 @@ def test_a_killed_worker_costs_only_the_command_that_was_running(agent, stub, su
     model = stub(APPEND, {"text": "{{last}}", "hold": True})
     session = agent.submit(model)
     eventually((agent.workdir / "log").exists)
-    kill_worker()
+    (worker,) = running("covey-capsule")
+    worker.kill()
     model.wait_held()
     model.release()
     outcome = supervisor.wait(session.session_id)

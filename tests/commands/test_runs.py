@@ -2,7 +2,6 @@ import asyncio
 import os
 from pathlib import Path
 
-import psutil
 import pytest
 
 from covey.commands import piped
@@ -12,19 +11,9 @@ from covey.session.calls import Call
 from covey_workers.messages import FaultError
 from covey_workers.shell.contract import LOG_BYTES
 from support.commands import manifest, plan
-from support.waiting import events, eventually, gone
+from support.waiting import events, eventually, running
 
 BASH = manifest("bash", "sleep", "setsid", "cat", "yes", "head", "printf", "tee")
-
-
-def running(name):
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        try:
-            found += [process] if process.name() == name and not gone(process) else []
-        except psutil.Error:
-            continue
-    return found
 
 
 def test_a_run_gives_its_streams_its_ending_and_nothing_else(session):

@@ -16,7 +16,7 @@ from covey.settings import SessionSettings
 from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
 from support.stub import call
-from support.waiting import busy, events, eventually, gone
+from support.waiting import busy, events, eventually, gone, running
 
 THREE_STEPS = plan(
     bash("one", "echo one >> ran"),
@@ -44,7 +44,7 @@ def test_sigkill_leaves_no_process_and_the_next_daemon_starts_nothing_twice(daem
     client = daemon.start("http.enabled = false\nsessions.slots = 5")
     steps = plan(bash("a", "echo x >> ran; [ -e go ] || { sleep 600 & setsid sleep 600 & wait; }"))
     queued = client.submit_many(7, shell, plan=steps, workdir=work)
-    eventually(lambda: sum(each.name() == "sleep" for each in daemon.descendants() if not gone(each)) == 10)
+    eventually(lambda: len(running("sleep", daemon.process.pid)) == 10)
     processes = daemon.descendants()
     daemon.kill()
     eventually(lambda: all(map(gone, processes)))

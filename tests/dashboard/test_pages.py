@@ -61,7 +61,7 @@ def test_the_report_draws_its_charts_from_one_file_and_keeps_markup_as_text(cove
         "--sweep",
         2,
         "--runs",
-        4,
+        8,
         "--kill-rate",
         5,
         "--seed",

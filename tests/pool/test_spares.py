@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from support import wat
-from support.waiting import eventually, gone
+from support.waiting import eventually, gone, running
 
 HOLD = {"id": "p", "steps": [{"id": "hold", "tool": "hold", "idempotent": True}]}
 
@@ -20,12 +20,8 @@ def held(supervisor, project):
     session = supervisor.submit(project(wat.capsule(tools={"hold": wat.hold()})), plan=HOLD)
     eventually(Path(session.workdir, "started").exists)
     worker = psutil.Process(_worker_pid(supervisor))
-    (spare,) = eventually(lambda: [each for each in worker.parent().children() if _is_spare(each)])
+    (spare,) = eventually(lambda: running("covey-spare", worker.ppid()))
     return session, worker, spare
-
-
-def _is_spare(process):
-    return not gone(process) and process.name() == "covey-spare"
 
 
 def _worker_pid(supervisor):

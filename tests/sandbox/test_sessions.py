@@ -22,7 +22,7 @@ from covey.settings import WorkerSettings
 from covey_workers.messages import FaultError, ToolResult
 from support import hosts
 from support.commands import Open, manifest, plan
-from support.waiting import events, eventually, gone
+from support.waiting import events, eventually, gone, running
 
 needs_namespaces = pytest.mark.skipif(
     "not any(found.name == 'sealed root' and found.ok for found in probe())"
@@ -195,19 +195,12 @@ def test_no_command_outlives_a_killed_supervisor(mode, open_folder, plain_enviro
     command = hosts.on_host(mode, Path(sys.executable).with_name("covey"), "plan", "run", "plan.json")
     with psutil.Popen(command, cwd=folder, env=plain_environ | {"HOME": str(folder / "user")}) as covey:
         try:
-            eventually(lambda: sum(map(is_sleep, covey.children(recursive=True))) == 6)
+            eventually(lambda: len(running("sleep", covey.pid)) == 6)
             tree = covey.children(recursive=True)
         finally:
             covey.kill()
 
     eventually(lambda: all(map(gone, tree)))
-
-
-def is_sleep(process):
-    try:
-        return process.name() == "sleep"
-    except psutil.Error:
-        return False
 
 
 def test_explain_scope_prints_the_grants_and_runs_nothing(covey, project):
