@@ -16,7 +16,7 @@ from support.agents import delegate
 from support.cluster import KEY, KEY_NAME, TOKENS, Nodes, agent_files, fan_out, parent_files, write
 from support.daemon import Daemon
 from support.stub import call
-from support.waiting import events, eventually, gone
+from support.waiting import events, eventually, gone, ready_workers
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def children_of(root, parent):
 
 def kill_actor(root, session_id):
     """The node's supervisor dies, which to the root's is as if the node had."""
-    worker = eventually(lambda: [each for each in root.workers() if each.session_id == session_id])[0]
+    worker = ready_workers(root, session_id)[0]
     next(each for each in psutil.Process(worker.pid).parents() if each.name().startswith("ray::")).kill()
 
 
@@ -111,7 +111,7 @@ def test_the_operator_sees_nodes_restarts_a_worker_and_cancels_a_tree(nodes, roo
     queued = root.submit(folder, plan=plan(step("kid")), cluster=nodes.address)
     model.wait_held()
     child = root.sessions()[1]
-    (worker,) = [each for each in root.workers() if each.session_id == child.session_id]
+    (worker,) = ready_workers(root, child.session_id)
     assert worker.node == child.node
     for command in ("ps", "workers"):
         assert child.node in covey(command, env={"COVEY_HOME": str(root.home.root)}).stdout

@@ -20,7 +20,7 @@ from covey.session.session import Session
 from covey.settings import WorkerSettings
 from support import wat
 from support.daemon import SHELL, bash, lines, plan, until
-from support.waiting import busy, events, eventually, gone
+from support.waiting import busy, events, eventually, gone, ready_workers
 
 TESTS = str(Path(__file__).parents[1])
 ECHO = plan({"id": "a", "tool": "echo"})
@@ -52,9 +52,8 @@ def test_stopped_workers_are_found_and_replaced_and_a_slow_one_is_left_alone(hom
         slow = covey.submit(folder, plan=plan(bash("a", until("go"))), workdir=work)
         agent = covey.submit(folder, task="Go")
         model.wait_held()
-        for worker in covey.workers():
-            if worker.kind in ("gateway", "capsule"):
-                os.kill(worker.pid, signal.SIGSTOP)
+        for worker in (busy(covey, "gateway"), *ready_workers(covey, agent.session_id)):
+            os.kill(worker.pid, signal.SIGSTOP)
         eventually(lambda: sum("hung" in (worker.last_exit or "") for worker in covey.workers()) == 2)
         model.release()
         assert covey.wait(agent.session_id).result == "Done."

@@ -25,6 +25,16 @@ def busy(covey, kind, everywhere=False):
     )
 
 
+def ready_workers(covey, session_id):
+    """A session's, once it has some and all have started. An agent's first model call does not wait for its."""
+
+    def all_ready():
+        found = [each for each in covey.workers() if each.session_id == session_id]
+        return all(each.state in ("idle", "busy") for each in found) and found
+
+    return eventually(all_ready)
+
+
 def gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
