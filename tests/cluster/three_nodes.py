@@ -51,6 +51,15 @@ def kill_actor(root, session_id):
     next(each for each in psutil.Process(worker.pid).parents() if each.name().startswith("ray::")).kill()
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "local", "ray://127.0.0.1:1"])
+def test_a_bad_address_is_refused(nodes, address):
+    """It comes first, while this process has joined no cluster."""
+    from covey.cluster import actor
+
+    with pytest.raises(CoveyError, match="cannot join a Ray cluster"):
+        actor.connect(address)
+
+
 def test_roots_are_spread_and_bring_back_result_records_and_conversation(nodes, root, stub, project):
     model = stub({"text": "Done.", "barrier": 3, "usage": TOKENS}, api_key=KEY)
     folder = write(project(), agent_files(model))
@@ -146,16 +155,6 @@ def test_a_daemon_that_dies_takes_its_sessions_on_nodes_with_it(nodes, home, pro
         daemon.kill()
         eventually(lambda: gone(worker))
         assert "interrupted" in daemon.start().wait("@1").error.message
-
-
-@pytest.mark.parametrize("address", ["127.0.0.1:1", "local", "ray://127.0.0.1:1"])
-def test_a_bad_address_is_refused(address, monkeypatch):
-    from covey.cluster import actor
-
-    monkeypatch.setattr(actor, "_addresses", [])
-    monkeypatch.setattr(actor.ray, "is_initialized", lambda: False)
-    with pytest.raises(CoveyError, match="cannot join a Ray cluster"):
-        actor.connect(address)
 
 
 def test_a_fan_out_outlasts_a_node(nodes, root, project):
