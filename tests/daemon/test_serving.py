@@ -166,7 +166,7 @@ def test_a_drain_lets_a_running_tool_start_its_next_program(supervisor, project,
     tool = {"name": "probe", "source": "probe", "local_source": True}
     manifest = model.manifest(artifacts=[tool], capabilities=SHELL["capabilities"])
     supervisor.submit(project(probe.files("probe") | {"murmur.yaml": manifest}), task="Go", workdir=work)
-    eventually(lambda: lines(work / "ran"), 200)
+    eventually(lambda: lines(work / "ran"))
     supervisor.embedded.run(begin)
     (work / "go").touch()
     assert supervisor.drain(30, park=True).interrupted_calls == 0

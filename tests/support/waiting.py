@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 
-def eventually(condition, timeout=60):
-    """The first true value of `condition()`. The timeout is a watchdog, not a claim about speed."""
+def eventually(condition, timeout=200):
+    """The first true value of `condition()`. The timeout is a watchdog, long enough for a component's build."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
