@@ -2,13 +2,14 @@
 
 import json
 import re
+import runpy
 
 import pytest
 
 from covey.documents import parse_document, read_document
 from covey.stub.running import StubThread
 from covey.stub.script import Script
-from support.hooks import play_by_puppet
+from support.hooks import BUILD_ALL, play_by_puppet
 from support.waiting import events
 
 
@@ -34,12 +35,20 @@ def test_a_new_agent_passes_its_done_check_and_is_not_overwritten(written, super
     assert "is already there" in covey("new", "plan", folder, code=1).stderr
 
 
-@pytest.mark.parametrize(("kind", "output"), [("plan", "Hello, grouse\n"), ("tool", r"\"words\": 6")])
-def test_a_new_plan_or_tool_runs(written, supervisor, kind, output):
-    folder = written(kind)
-    report = supervisor.run_plan(folder / "plan.yaml", folder)
-    assert report.completed
-    assert output.replace(" ", "") in report.steps[-1].output.replace(" ", "")
+def test_a_new_plan_runs(written, supervisor):
+    folder = written("plan")
+    assert "Hello, grouse\n" in supervisor.run_plan(folder / "plan.yaml", folder).steps[-1].output
+
+
+def test_a_new_tool_fits_its_plan_and_counts_words(written, supervisor, covey):
+    folder = written("tool")
+    covey("plan", "check", folder / "plan.yaml", folder)
+    (source,) = folder.rglob("tool.py")
+    counted = {"words": 6, "frequent": ["to", "be"]}
+    assert runpy.run_path(source)["run"]("to be or not to be", top=2) == counted
+    if BUILD_ALL:
+        outputs = json.loads(supervisor.run_plan(folder / "plan.yaml", folder).step("count").output)
+        assert json.loads(outputs[0]) == counted
 
 
 def test_the_repair_example_is_sent_back_once_and_then_passes_its_tests(written, supervisor):

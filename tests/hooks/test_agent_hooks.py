@@ -1,17 +1,28 @@
 """Hooks around an agent: the nine events, the commit policies and the imports."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
+from covey.capsule.builtin import HOOKS
+from covey.home import shipped
 from covey.hooks import hook, hooks
-from support.hooks import hook_log, puppet, said
+from support.hooks import hook_log, play_by_puppet, puppet, said
 from support.stub import call
 from support.waiting import events, eventually
 
 BASH = {"shell": {"allow": ["bash"]}}
 TASK_IO = {"capabilities": {"task_io": {"read": True}}}
+
+
+@pytest.fixture
+def compaction(tmp_path, monkeypatch):
+    """The entry of `covey/compaction`, played by the puppet."""
+    folder = shutil.copytree(shipped("config") / HOOKS["covey/compaction"], tmp_path / "compaction")
+    monkeypatch.setitem(HOOKS, "covey/compaction", str(folder))
+    return {"name": "covey/compaction", "runtime": "hook", "config": play_by_puppet(folder)}
 
 
 @pytest.fixture
@@ -163,7 +174,7 @@ def test_a_failed_compaction_ends_the_session(run, project, stub):
     assert events(outcome, "task_failed")[0]["cause"] == "compaction_hook"
 
 
-def test_the_shipped_hook_takes_a_long_task_past_the_context_window(run, stub):
+def test_the_shipped_hook_takes_a_long_task_past_the_context_window(run, stub, compaction):
     window, steps = 6000, iter(range(1, 100))
 
     def answer(asked):
@@ -175,7 +186,7 @@ def test_the_shipped_hook_takes_a_long_task_past_the_context_window(run, stub):
     model = stub(answer)
     outcome = run(
         model,
-        {"name": "covey/compaction", "runtime": "hook"},
+        compaction,
         task="count for a long time",
         context={"max_tokens": window},
         inference={"compaction": {"dump_summaries": True}},
@@ -238,7 +249,7 @@ def test_a_hook_reaches_only_the_hosts_of_its_own_entry(supervisor, project, stu
     assert (said(outcome, "bare"), said(outcome)) == ([["denied"]], [[404]])
 
 
-def test_a_compaction_that_runs_out_of_turns_ends_the_task_on_that_limit(run, stub):
+def test_a_compaction_that_runs_out_of_turns_ends_the_task_on_that_limit(run, stub, compaction):
     model = stub(call("bash", command="printf 'number %s ' {1..1400}"))
     limits = {"context": {"max_tokens": 4000}, "inference": {"max_turns": 2}}
-    assert run(model, {"name": "covey/compaction", "runtime": "hook"}, **limits).status == "max_turns_reached"
+    assert run(model, compaction, **limits).status == "max_turns_reached"
