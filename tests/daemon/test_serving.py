@@ -115,6 +115,19 @@ def test_a_drain_finishes_what_runs_keeps_the_queue_and_takes_nothing_new(home, 
         assert covey.wait(covey.resume(queued.session_id).session_id).status == "ok"
 
 
+def test_a_drain_waits_for_a_session_that_is_winding_down(supervisor, shell, work):
+    session = supervisor.submit(shell, plan=plan(bash("a", f"echo x >> ran; {until('go')}")), workdir=work)
+    eventually(lambda: lines(work / "ran"))
+
+    async def begin(host):
+        host.sessions[session.session_id].on_end.append(lambda _: asyncio.sleep(0.3))
+        host.drain.begin(600, 0)
+
+    supervisor.embedded.run(begin)
+    (work / "go").touch()
+    assert supervisor.drain(600).parked == []
+
+
 @pytest.mark.parametrize(("limit", "kept"), [({"max_sessions": 2}, 2), ({"max_age_days": 1e-9}, 0)])
 def test_retention_removes_ended_sessions_and_spares_live_ones_and_work_folders(home, shell, limit, kept):
     async def start(host):

@@ -52,7 +52,8 @@ def running(name, root=None):
 
 
 def events(records, event_type=None):
-    """The trace of a report, an outcome or a records folder."""
-    folder = Path(getattr(records, "records_dir", records))
-    lines = [json.loads(line) for line in (folder / "trace.jsonl").read_bytes().split(b"\n")[:-1]]
+    """The trace of a report, an outcome or a records folder, as far as it is written."""
+    trace = Path(getattr(records, "records_dir", records), "trace.jsonl")
+    written = trace.read_bytes() if trace.exists() else b""
+    lines = [json.loads(line) for line in written.split(b"\n")[:-1]]
     return [line for line in lines if event_type in (None, line["event_type"])]

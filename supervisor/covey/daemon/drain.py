@@ -51,11 +51,12 @@ class Drain:
         ended_before = host.tally.ended.total()
         try:
             await self._park(root for root in self._roots() if root.state == "queued")
-            await self._until(self._no_slot_held, lambda: self._finish_by)
+            await self._until(self._none_at_work, lambda: self._finish_by)
             host.pool.holds = self._holds
             await self._until(lambda: not self._calls_running(), lambda: self._park_by)
             interrupted = self._calls_running(but="gateway")  # a model call is simply made again
             await self._park(self._roots())
+            await asyncio.sleep(0)  # a session is tallied one turn of the loop after it ends
         except Exception as error:
             self.done.set_exception(error)
         else:
@@ -83,9 +84,11 @@ class Drain:
             await asyncio.wait([root.ended for root in roots])
         self._parked += [root.id for root in reversed(roots) if root.log.row.status is None]
 
-    def _no_slot_held(self) -> bool:
+    def _none_at_work(self) -> bool:
         host = self._host
-        return not host.admission.held and not (host.cluster and host.cluster.admission.held)
+        if host.admission.held or (host.cluster and host.cluster.admission.held):
+            return False
+        return not any(session.winding_down for session in host.sessions.values())
 
     def _roots(self) -> list[Session]:
         """Newest first, so that a slot that is freed does not start one that is about to be parked."""

@@ -123,6 +123,11 @@ class Session(LoopActor):
         ]
         return next((word for word in said if word is not None), self.manifest.idempotent)
 
+    @property
+    def winding_down(self) -> bool:
+        """Its work is over and its slot is given up, but its ending is not recorded yet."""
+        return self._work.done()
+
     def part(self, make: Callable[[Session], T]) -> T:
         """This session's one instance of `make`, made on first use."""
         if make not in self._parts:
