@@ -95,6 +95,7 @@ def test_three_children_run_at_once_each_in_its_own_process_and_folder_and_all_a
 @pytest.mark.parametrize(
     ("step", "entry", "own", "status"),
     [
+        (None, None, False, "failed"),
         (None, None, True, "success"),
         (None, True, False, "success"),
         (True, False, False, "success"),
